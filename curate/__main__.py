@@ -1,0 +1,37 @@
+"""`curate NAME ...` runs `python -m curate.NAME ...`."""
+
+import importlib
+import sys
+
+from curate import __version__
+
+COMMANDS = {
+    "build": "detect, measure and filter the ears in a face dataset",
+    "review": "check a run in the FiftyOne App",
+    "export": "write a release or a training folder",
+    "train": "train an ear recogniser",
+    "verify": "score a recogniser on benchmarks",
+    "experiment": "train and verify every cell of a table",
+    "fit": "train one of the curation models",
+    "assess": "measure the curation models on labelled test sets",
+    "benchmark": "time the build beside detectron2",
+}
+
+
+def main() -> int:
+    name = sys.argv[1] if len(sys.argv) > 1 else "--help"
+    if name in COMMANDS:
+        return importlib.import_module(f"curate.{name}").main(sys.argv[2:])
+    if name == "--version":
+        print(__version__)
+    elif name in ("-h", "--help"):
+        print("usage: curate COMMAND [--help]\n")
+        print("\n".join(f"  {command:<12}{summary}" for command, summary in COMMANDS.items()))
+    else:
+        print(f"error: {name!r} is not a command; choose from {', '.join(COMMANDS)}", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,22 @@
+"""`curate build`: detect, measure and filter the ears in a face dataset."""
+
+import sys
+from collections.abc import Sequence
+
+from curate.engine.settings import BuildSettings
+from curate.options import parse, run_command
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def work() -> None:
+        settings = parse(BuildSettings, "build", argv)
+        from curate.engine.building import build
+        from curate.engine.funnel import summary
+
+        print(summary(build(settings), settings.out_url))
+
+    return run_command(work)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

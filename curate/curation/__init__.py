@@ -1,0 +1,1 @@
+"""Pure steps on arrays and tables. Nothing here knows of Dask or of the run folder."""

@@ -1,0 +1,36 @@
+"""The stored crop: an ear's box with a margin, as a lossless PNG."""
+
+import cv2
+import numpy as np
+
+from curate.curation.geometry import Box
+
+MARGIN = 0.2  # of the box's longer side, all round
+
+
+def margin(height: int, width: int) -> int:
+    return round(MARGIN * max(height, width))
+
+
+def with_margin(pixels: np.ndarray, box: Box) -> np.ndarray:
+    """The box and its margin. Beyond the photo, the photo's edge is repeated."""
+    pad = margin(box[3] - box[1], box[2] - box[0])
+    x, y, x2, y2 = box[0] - pad, box[1] - pad, box[2] + pad, box[3] + pad
+    inside = pixels[max(y, 0) : y2, max(x, 0) : x2]
+    beyond = (-y, y2 - pixels.shape[0], -x, x2 - pixels.shape[1])
+    top, bottom, left, right = (max(0, int(amount)) for amount in beyond)
+    return cv2.copyMakeBorder(inside, top, bottom, left, right, cv2.BORDER_REPLICATE)
+
+
+def bare(crop: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The box alone, out of a crop with its margin."""
+    pad = margin(height, width)
+    return crop[pad : pad + height, pad : pad + width]
+
+
+def to_png(pixels: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
+def from_png(data: bytes) -> np.ndarray:
+    return np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB))

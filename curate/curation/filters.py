@@ -1,0 +1,71 @@
+"""From measurements to verdicts: each rule says which ears fail it, and the first failure is the reason."""
+
+import numpy as np
+import pandas as pd
+
+from curate.curation import duplicates, ownership
+from curate.curation.settings import Rules
+from curate.store.schema import REASONS
+
+DOUBTFUL_SIDE = 0.9
+BORDERLINE = 0.15  # of the ear score, either side of its threshold
+
+
+def verdicts(
+    ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules, standing: pd.DataFrame, as_released: bool = False
+) -> pd.DataFrame:
+    """Every verdict column but `selected`. `standing` holds reviewers' decisions, by ear row.
+
+    With `as_released`, the ears come from a release, whose filters have been applied already.
+    """
+    photo = ears.photo.to_numpy()
+    failures, owner_doubtful = (
+        ({}, np.zeros(len(ears), bool)) if as_released else _automatic(ears, photos, rules)
+    )
+    keep, reject, reviewed = (np.zeros(len(ears), bool) for _ in range(3))
+    keep[standing.index[standing.decision == "keep"]] = True
+    reject[standing.index[standing.decision == "reject"]] = True
+    reviewed[standing.index] = True
+    failures = {name: failed & ~keep for name, failed in failures.items()}
+    failures |= {"excluded": photos.excluded.to_numpy(bool)[photo], "review": reject}
+    names = [name for name in REASONS if name in failures]
+    codes = np.select([failures[name] for name in names], range(len(names)), -1)
+    left = (ears.model_side == "left").to_numpy().copy()
+    corrected = standing.side.dropna()
+    left[corrected.index] = corrected == "left"
+
+    near_threshold = 1 - np.abs(ears.ear_nonear.to_numpy() - rules.min_ear_score) / 0.2
+    unsure_side = np.where(codes < 0, 2 * (1 - ears.side_score.to_numpy()), 0)
+    flagged = 0.9 * (owner_doubtful | (photos.copy_elsewhere.to_numpy(bool)[photo] & (codes < 0)))
+    doubt = np.maximum.reduce([near_threshold, unsure_side, flagged]).clip(0, 1) * ~reviewed
+    return pd.DataFrame(
+        {
+            "side": pd.Categorical.from_codes(left.astype(np.int8), ["right", "left"]),
+            "kept": codes < 0,
+            "reason": pd.Categorical.from_codes(codes, names),
+            "reviewed": reviewed,
+            "owner_doubtful": owner_doubtful,
+            "doubt": doubt.round(3),
+        }
+    )
+
+
+def _automatic(
+    ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    failures = {
+        "ear_score": (ears.ear_nonear < rules.min_ear_score).to_numpy(),
+        "size": (np.minimum(ears.height, ears.width) < rules.min_size).to_numpy(),
+        "mask": (ears.mask_per < rules.min_mask).to_numpy(),
+        "ratio": ~ears.ratio.between(rules.min_ratio, rules.max_ratio).to_numpy(),
+    }
+    stranger, doubtful = np.zeros(len(ears), bool), np.zeros(len(ears), bool)
+    if rules.ownership:
+        real = ~failures["ear_score"]  # an ear too small to keep still shows where the subject is
+        columns = ["photo", "x", "y", "x2", "y2", "model_side", "side_score"]
+        stranger[real], doubtful[real] = ownership.judge(ears.loc[real, columns], photos)
+    failures["owner"] = stranger
+    if rules.duplicates:
+        usable = np.bincount(ears.photo, ~np.logical_or.reduce(list(failures.values())), len(photos))
+        failures["duplicate"] = duplicates.worse_copies(photos, usable)[ears.photo]
+    return failures, doubtful

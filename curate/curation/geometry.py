@@ -1,0 +1,32 @@
+"""Boxes and resampling. A box is (x, y, x2, y2) in pixels, with x2 and y2 exclusive."""
+
+from typing import Literal
+
+import cv2
+import numpy as np
+
+Box = tuple[int, int, int, int]
+
+
+def overlaps(
+    first: np.ndarray, second: np.ndarray, over: Literal["union", "smaller"] = "union"
+) -> np.ndarray:
+    """The shared area of each of `first` with each of `second`, over their union or the smaller box."""
+    a, b = np.asarray(first, float).reshape(-1, 1, 4), np.asarray(second, float).reshape(1, -1, 4)
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
+    area_a, area_b = (a[..., 2:] - a[..., :2]).prod(-1), (b[..., 2:] - b[..., :2]).prod(-1)
+    whole = area_a + area_b - shared if over == "union" else np.minimum(area_a, area_b)
+    return shared / np.maximum(whole, 1e-9)
+
+
+def resize(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear, after halving by averaging while that is needed against aliasing."""
+    while pixels.shape[0] * pixels.shape[1] > 3.3 * height * width and min(pixels.shape[:2]) > 1:
+        half = (pixels.shape[1] // 2, pixels.shape[0] // 2)
+        pixels = cv2.resize(pixels, half, interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+def cut(pixels: np.ndarray, box: Box) -> np.ndarray:
+    x, y, x2, y2 = box
+    return pixels[y:y2, x:x2]

@@ -1,0 +1,40 @@
+"""From a bare crop to a recogniser's input. Training and verification both come through here."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from curate.curation.align import Aligner, Alignment, upright
+from curate.curation.geometry import resize
+
+
+def turn_upright(
+    crops: Sequence[np.ndarray], known: Sequence[Alignment | None], aligner: Aligner
+) -> list[np.ndarray]:
+    """`known` holds what this same aligner found earlier, where it has seen a crop."""
+    alignments = [alignment for alignment in known if alignment]
+    if len(alignments) < len(crops):
+        alignments = aligner(crops)
+    return [upright(crop, alignment) for crop, alignment in zip(crops, alignments, strict=True)]
+
+
+def fitted_shape(shape: Sequence[int], size: tuple[int, int], padding: str) -> tuple[int, int]:
+    scale = min(size[0] / shape[0], size[1] / shape[1])
+    return (
+        size if padding == "stretch" else (max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale)))
+    )
+
+
+def fit(crop: np.ndarray, size: tuple[int, int], padding: str) -> np.ndarray:
+    """Stretch a crop to `size`; or with `edge`, keep its shape, centre it and repeat its edge."""
+    height, width = fitted_shape(crop.shape, size, padding)
+    top, left = (size[0] - height) // 2, (size[1] - width) // 2
+    return cv2.copyMakeBorder(
+        resize(crop, height, width),
+        top,
+        size[0] - height - top,
+        left,
+        size[1] - width - left,
+        cv2.BORDER_REPLICATE,
+    )

@@ -1,0 +1,44 @@
+"""The rules that turn measurements into verdicts. The defaults are the VGGFace-Ear paper's."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from curate.options import Settings
+
+
+class Rules(Settings):
+    min_ear_score: float = Field(0.8, ge=0, le=1)
+    """The least probability from the ear classifier."""
+    min_size: int = Field(15, ge=0)
+    """The least height and width of a box, in pixels."""
+    min_mask: float = Field(1 / 3, ge=0, le=1)
+    """The least share of a box that its mask fills."""
+    min_ratio: float = Field(0.6, ge=0)
+    """The least height / width."""
+    max_ratio: float = Field(3.5, gt=0)
+    """The greatest height / width."""
+    ownership: bool = True
+    """Drop ears that are not the photo's subject's."""
+    duplicates: bool = True
+    """Keep one of a subject's copies of a picture."""
+    min_train_ears: int = Field(250, ge=1)
+    """Kept ears that a train subject needs for the final release."""
+    train_subjects: int = Field(600, ge=0)
+    """Train subjects in the final release: those most varied in ear size and ratio."""
+    min_test_ears: int = Field(150, ge=1)
+    """Kept ears that a test subject needs for the final release."""
+    test_subjects: int = Field(60, ge=0)
+    """Test subjects in the final release, mixed by gender."""
+    test_ears: int = Field(150, ge=1)
+    """The most ears of each test subject in the final release."""
+    test_share: float = Field(0.1, ge=0, le=1)
+    """The share of subjects that goes to the test split when the source has no splits."""
+    seed: int = Field(0, ge=0)
+    """Seeds the splits and the selection."""
+
+    @model_validator(mode="after")
+    def _ratios_in_order(self) -> Self:
+        if self.min_ratio > self.max_ratio:
+            raise ValueError("--min-ratio is above --max-ratio")
+        return self

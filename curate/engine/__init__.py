@@ -1,0 +1,1 @@
+"""Runs the steps over a source: cluster, shards, resume, verdicts and progress."""

@@ -1,0 +1,127 @@
+"""Feed shards to the cluster, a few at a time, skipping those that are done."""
+
+import contextlib
+import json
+import queue
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from curate.engine.job import Job, Shard
+from curate.engine.settings import BuildSettings
+from curate.errors import CurateError, InputError
+from curate.store import shards
+from curate.store.run import Run
+
+CHECKED = "shards/checked.json"  # the stamps of shards as they were last seen whole
+_ISOLATED_ATTEMPTS = 5
+
+
+@dataclass
+class Outcome:
+    names: list[str] = field(default_factory=list)  # every shard of the source, in order
+    measured: int = 0  # photos in the shards that had to be made
+    seconds: Counter[str] = field(default_factory=Counter)
+
+
+def measure(
+    run: Run, job: Job, settings: BuildSettings, source: Iterable[Shard], advance: Callable[[int, bool], None]
+) -> Outcome:
+    """Bring every shard into being. `advance` is told how many photos are done, and whether they were reused."""
+    present = shards.stamps(run)
+    checked = json.loads(run.read(CHECKED)) if run.exists(CHECKED) else {}
+    by_key = {name.partition("-")[0]: name for name in present}
+    outcome = Outcome()
+    with contextlib.ExitStack() as stack:
+        feeder = None
+        try:
+            for shard in source:
+                outcome.names.append(shard.name)
+                if shard.name in present and (
+                    checked.get(shard.name) == present[shard.name] or _whole(run, shard.name)
+                ):
+                    advance(len(shard.files), True)
+                    continue
+                if feeder is None:  # a run with nothing to do starts no cluster
+                    from curate.engine.cluster import connect
+
+                    feeder = _Feeder(stack.enter_context(connect(settings, job)), job, outcome, advance)
+                feeder.add(shard, by_key.get(shard.key))
+        except InputError:  # a truncated archive: finish what has been read
+            if feeder:
+                feeder.drain()
+            raise
+        if feeder:
+            feeder.drain()
+    return outcome
+
+
+def remember_checked(run: Run, names: list[str]) -> None:
+    present = shards.stamps(run)
+    run.write(CHECKED, json.dumps({name: present[name] for name in names if name in present}).encode())
+
+
+def _whole(run: Run, name: str) -> bool:
+    try:
+        shards.read(run, name)
+    except shards.DamagedShardError:
+        return False
+    return True
+
+
+class _Feeder:
+    def __init__(self, client: Any, job: Job, outcome: Outcome, advance: Callable[[int, bool], None]) -> None:
+        self.client, self.job, self.outcome, self.advance = client, job, outcome, advance
+        self.running: dict[Any, tuple[Shard, str | None, int]] = {}
+        self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def add(self, shard: Shard, earlier: str | None) -> None:
+        while len(self.running) >= 2 * max(1, sum(self.client.nthreads().values())):
+            self._collect()
+        self._submit(shard, earlier, 0)
+
+    def drain(self) -> None:
+        while self.running:
+            self._collect()
+
+    def _submit(self, shard: Shard, earlier: str | None, deaths: int) -> None:
+        from curate.engine.worker import measure_shard
+
+        future = self.client.submit(measure_shard, self.job, _Opaque(shard), earlier, deaths > 0, pure=False)
+        self.running[future] = shard, earlier, deaths
+        future.add_done_callback(self.finished.put)
+
+    def _collect(self) -> None:
+        from distributed import KilledWorker
+
+        try:
+            future = self.finished.get(timeout=1)
+        except queue.Empty:  # workers may have joined, making room for more shards
+            return
+        shard, earlier, deaths = self.running.pop(future)
+        if future.status == "cancelled":
+            raise CurateError(
+                "the connection to the scheduler was lost; the same command continues from here"
+            )
+        try:
+            self.outcome.seconds.update(future.result())
+        except KilledWorker as error:
+            if deaths >= _ISOLATED_ATTEMPTS:
+                raise CurateError(
+                    f"workers keep dying on the photos from {shard.files[0].path}; see their logs"
+                ) from error
+            self._submit(shard, earlier, deaths + 1)
+            return
+        self.outcome.measured += len(shard.files)
+        self.advance(len(shard.files), False)
+
+
+class _Opaque:
+    """Arrives as the shard itself. Dask would otherwise take a dataclass apart, looking for futures in it."""
+
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, (self.shard.key, self.shard.name, self.shard.files)

@@ -1,0 +1,48 @@
+"""The build's progress bar."""
+
+import sys
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from curate.sources.photos import Source
+
+
+class BuildProgress:
+    """A live bar on a terminal, and a line now and then in a log. Reused photos do not count towards the rate."""
+
+    def __init__(self, source: Source, total: int | None) -> None:
+        self.source, self.total = source, total
+        self.done = self.measured = 0
+        self.began = self.printed = time.monotonic()
+        console = Console(stderr=True)
+        self.bar = Progress(
+            BarColumn(), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
+        )
+        self.task = self.bar.add_task("starting", total=total)
+
+    def __enter__(self) -> Self:
+        self.bar.start()
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        if not self.bar.disable:
+            self.bar.stop()
+
+    def advance(self, photos: int, reused: bool) -> None:
+        self.done += photos
+        self.measured += 0 if reused else photos
+        now = time.monotonic()
+        share = self.source.archive_share
+        total = self.total or max(self.done, round(self.done / share) if share else 0)
+        text = f"{self.done:,} of {'' if self.total else 'about '}{total:,} photos"
+        if self.measured:
+            rate = self.measured / (now - self.began)
+            minutes, seconds = divmod(round(max(0, total - self.done) / rate), 60)
+            text += f", {rate:.1f} photos/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+        self.bar.update(self.task, completed=self.done, total=total, description=text)
+        if self.bar.disable and (now - self.printed > 10 or self.done == self.total):
+            print(text, file=sys.stderr, flush=True)
+            self.printed = now

@@ -1,0 +1,75 @@
+"""The settings of a build."""
+
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from curate.curation.settings import Rules
+from curate.options import Settings
+
+# A VGGFace2 photo is a face crop. In other photos the head may fill the frame or a small part of it.
+SEARCH_SIZES = {"vggface2": (224,), "folder": (224, 448), "demo": (224, 448)}
+
+
+class Slurm(Settings):
+    jobs: int = Field(ge=1)
+    options: dict[str, Any]
+    """Arguments of dask_jobqueue.SLURMCluster."""
+
+
+class _Inputs(Settings):
+    source: Literal["vggface2", "folder", "demo"] = "vggface2"
+    """The kind of input; `folder` is any tree with a folder per person."""
+    root: str | None = None
+    """A folder, archive or fsspec URL (default: $CURATE_DATA/SOURCE, else data/SOURCE)."""
+    out: str | None = None
+    """The run folder or an fsspec URL (default: runs/SOURCE)."""
+    workers: int | None = Field(None, ge=1)
+    """Local worker processes (default: one per GPU, else one per core)."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the networks run."""
+    scheduler: str | None = None
+    """The address of a running Dask scheduler to use instead of local workers."""
+    slurm: Slurm | None = None
+    limit: int | None = Field(None, ge=1)
+    """Take only the first photos."""
+    filter_only: bool = False
+    """Apply the rules to a finished run without looking at the photos for changes."""
+    exclude: tuple[Path, ...] = ()
+    """A file of subjects and photos to take out of the run for good."""
+    annotations: tuple[Path, ...] = ()
+    """A release CSV: cut its ears out of the photos instead of detecting. Repeatable."""
+    search_size: tuple[int, ...] = ()
+    """A long side at which to search photos. Repeatable (default: 224 for vggface2, else 224 and 448)."""
+    runtime: Literal["onnx", "torch"] = "onnx"
+    """What runs the networks on a CPU."""
+    detector: Path | None = None
+    """A model folder from curate fit, or a detectron2 model's folder."""
+    ear_classifier: Path | None = None
+    """A model folder from curate fit."""
+    side: Path | None = None
+    """A model folder from curate fit."""
+    aligner: Path | None = None
+    """A model folder from curate fit."""
+
+
+class BuildSettings(Rules, _Inputs):
+    """Detect, measure and filter the ears in a face dataset."""
+
+    @property
+    def root_url(self) -> str:
+        return self.root or f"{os.environ.get('CURATE_DATA') or 'data'}/{self.source}"
+
+    @property
+    def out_url(self) -> str:
+        return self.out or f"runs/{self.source}"
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**self.model_dump(include=set(Rules.model_fields)))
+
+    @property
+    def search_sizes(self) -> tuple[int, ...]:
+        return tuple(sorted(set(self.search_size))) or SEARCH_SIZES[self.source]

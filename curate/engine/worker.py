@@ -1,0 +1,121 @@
+"""What runs on a Dask worker: measure one shard and commit it."""
+
+import contextlib
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+
+import cv2
+
+from curate import __version__
+from curate.curation import models
+from curate.curation.measure import Measurer, Row, content_hash, photo_row
+from curate.engine import isolation
+from curate.engine.devices import gpu_count
+from curate.engine.job import KINDS, Job, Shard, model_digest
+from curate.errors import CurateError, InputError
+from curate.nets import detectron
+from curate.sources.location import Location
+from curate.sources.photos import PhotoFile, printable
+from curate.sources.pixels import MAX_BYTES
+from curate.store import shards
+from curate.store.run import Run
+
+
+@cache
+def problem(job: Job) -> str | None:
+    """Why this worker cannot do the job, if it cannot."""
+    if job.version != __version__:
+        return f"has earcurate {__version__}, not {job.version}"
+    try:
+        if not Run(job.run).exists("run.json") or Run(job.run).info()["id"] != job.run_id:
+            return f"cannot see the run folder {job.run}"
+        if job.root and not Location(job.root).names():
+            return f"cannot see the photos in {job.root}"
+        for path, kind, digest in zip(job.models, KINDS, job.digests, strict=True):
+            if model_digest(path, kind) != digest:
+                return f"has other weights for the {kind}"
+        if detectron.is_detectron2(job.models[0]):
+            detectron.require()
+    except (CurateError, OSError) as error:
+        return f"is not ready: {error}"
+    return "has no CUDA device" if job.device == "cuda" and not gpu_count() else None
+
+
+@cache
+def _steps(job: Job) -> tuple:
+    cv2.setNumThreads(1)
+    on_gpu = job.device != "cpu" and gpu_count() > 0
+    runtime: models.Runtime = "cuda" if on_gpu else "onnx" if job.runtime == "onnx" else "cpu"
+    detector, ear_classifier, side, aligner = job.models
+    return (
+        models.load_detector(detector, job.search_sizes, runtime) if job.search_sizes else None,
+        models.load_ear_classifier(ear_classifier, runtime),
+        models.load_side_classifier(side, runtime),
+        models.load_aligner(aligner, runtime),
+        256 if on_gpu else 32,
+    )
+
+
+def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = False) -> dict[str, float]:
+    """Commit the shard and return the seconds spent per stage.
+
+    Photos whose bytes are as in the shard `earlier` keep their rows. With `isolate`, each photo is measured
+    in a child process, so that one which kills it is found and recorded.
+    """
+    if cause := problem(job):
+        raise InputError(f"a worker on {socket.gethostname()} {cause}")
+    run = Run(job.run)
+    known = _rows_by_photo(run, earlier) if earlier else {}
+    rows: list[Row] = []
+
+    def changed_photos() -> Iterator[tuple[PhotoFile, bytes]]:
+        for file in shard.files:
+            data = _read(job, file)
+            if isinstance(data, str):
+                rows.append(photo_row(file, data))
+            elif known and (before := known.get((printable(file.path), content_hash(data)))):
+                rows.extend(before)
+            else:
+                yield file, data
+
+    start = time.perf_counter()
+    measurer = Measurer(*_steps(job))
+    seconds = {"load models": time.perf_counter() - start}
+    measured = list(isolation.measure_apart(job, changed_photos()) if isolate else measurer(changed_photos()))
+    start = time.perf_counter()
+    order = {printable(file.path): index for index, file in enumerate(shard.files)}
+    shards.write(
+        run, shard.name, shards.from_rows(sorted(rows + measured, key=lambda row: order[row["path"]]))
+    )
+    return seconds | dict(measurer.seconds) | {"write": time.perf_counter() - start}
+
+
+def measure_photo(job: Job, file: PhotoFile, data: bytes) -> list[Row]:
+    return list(Measurer(*_steps(job))(iter([(file, data)])))
+
+
+def _read(job: Job, file: PhotoFile) -> bytes | str:
+    """A photo's bytes, or its status. Other errors, such as a lost connection, stop the build instead."""
+    if not 0 <= file.size <= MAX_BYTES:
+        return "unreadable" if file.size < 0 else "too_large"
+    try:
+        return file.data if file.data is not None else _root(job).read(file.path)
+    except PermissionError:
+        return "unreadable"
+
+
+@cache
+def _root(job: Job) -> Location:
+    return Location(str(job.root))
+
+
+def _rows_by_photo(run: Run, name: str) -> dict[tuple[str, str], list[Row]]:
+    known = defaultdict(list)
+    with contextlib.suppress(shards.DamagedShardError):
+        for row in shards.read(run, name).to_pylist():
+            if not row["erased"]:
+                known[row["path"], row["content_hash"]].append(row)
+    return known

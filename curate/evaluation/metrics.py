@@ -1,0 +1,102 @@
+"""Verification metrics from counts of genuine and impostor scores.
+
+A pair is accepted when its score is at or above the threshold. A genuine score that ties with an impostor
+score counts as half a win in the AUC, as it does in scikit-learn.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+METRICS = ("auc", "eer", "fnmr_at_fmr_1", "fnmr_at_fmr_0.1", "d_prime")
+
+
+class Tally:
+    """All that the metrics need of any number of impostor scores: their places among the genuine ones."""
+
+    def __init__(self, thresholds: np.ndarray) -> None:
+        self.thresholds = thresholds  # ascending, and including every genuine score
+        self.below, self.up_to = (np.zeros(len(thresholds), np.int64) for _ in range(2))
+        self.moments = np.zeros(3)  # count, sum, sum of squares
+
+    def add(self, scores: np.ndarray) -> "Tally":
+        ordered = np.sort(scores, axis=None)
+        self.below += np.searchsorted(ordered, self.thresholds, "left")
+        self.up_to += np.searchsorted(ordered, self.thresholds, "right")
+        self.moments += (
+            len(ordered),
+            ordered.sum(dtype=float),
+            np.einsum("i,i", ordered, ordered, dtype=float),
+        )
+        return self
+
+    def __add__(self, other: "Tally") -> "Tally":
+        both = Tally(self.thresholds)
+        both.below, both.up_to, both.moments = (
+            self.below + other.below,
+            self.up_to + other.up_to,
+            self.moments + other.moments,
+        )
+        return both
+
+    def rejected(self) -> np.ndarray:
+        """The share of scores rejected just below and just above each threshold, and at both extremes."""
+        return np.concatenate([[0], np.column_stack([self.below, self.up_to]).ravel() / self.moments[0], [1]])
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The corners of the error trade-off, as the threshold rises."""
+
+    fmr: np.ndarray
+    fnmr: np.ndarray
+
+    def auc(self) -> float:
+        return float(1 - np.trapezoid(self.fmr, self.fnmr))
+
+    def eer(self) -> float:
+        """Where the straight line between two corners has equal errors."""
+        return float(np.interp(0, self.fnmr - self.fmr, self.fnmr))
+
+    def fnmr_at(self, fmr: float) -> float:
+        """The lowest FNMR of a threshold whose FMR is no more than this."""
+        return float(self.fnmr[self.fmr <= fmr + 1e-12].min())
+
+
+def curve_of(genuine: Tally, impostor: Tally) -> Curve:
+    return Curve(1 - impostor.rejected(), genuine.rejected())
+
+
+def figures(curve: Curve, genuine_moments: np.ndarray, impostor_moments: np.ndarray) -> dict[str, float]:
+    counts, sums, squares = np.column_stack([genuine_moments, impostor_moments])
+    means = sums / counts
+    spread = np.sqrt(max((squares / counts - means**2).mean(), 1e-24))
+    values = (
+        curve.auc(),
+        curve.eer(),
+        curve.fnmr_at(0.01),
+        curve.fnmr_at(0.001),
+        float((means[0] - means[1]) / spread),
+    )
+    return dict(zip(METRICS, values, strict=True))
+
+
+def of_scores(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, float]:
+    thresholds = np.unique(genuine)
+    tallies = Tally(thresholds).add(genuine), Tally(thresholds).add(impostor)
+    return figures(curve_of(*tallies), tallies[0].moments, tallies[1].moments)
+
+
+def of_histograms(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, float]:
+    """The same figures from counts in equal bins; scores in one bin tie."""
+    powers = np.arange(len(genuine), dtype=float) ** np.arange(3)[:, None]
+    fnmr, passed = (
+        np.append(0, np.cumsum(counts, dtype=float)) / counts.sum(dtype=float)
+        for counts in (genuine, impostor)
+    )
+    return figures(Curve(1 - passed, fnmr), powers @ genuine, powers @ impostor)
+
+
+def cmc(ranks: np.ndarray, subjects: int) -> np.ndarray:
+    """The share of probes whose subject is among the best 1, 2, ... `subjects`."""
+    return np.cumsum(np.bincount(ranks - 1, minlength=subjects)) / len(ranks)

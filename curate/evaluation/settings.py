@@ -1,0 +1,34 @@
+"""The settings of a verification."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from curate.options import Settings
+
+
+class VerifySettings(Settings):
+    """Score a recogniser on benchmarks."""
+
+    model: Path
+    """A model folder from curate train."""
+    dataset: tuple[str, ...] = Field(min_length=1)
+    """NAME=PATH. awe, awex, ami, earvn, uerc and iitd are read in their own layouts; under any other name,
+    PATH is a folder per subject, a manifest CSV, or a run, whose test split is scored. Repeatable."""
+    out: Path | None = None
+    """The folder for the results (default: MODEL/verification)."""
+    classify_sides: bool = False
+    """Take every side from the side classifier, as the symmetry paper does, even where the set has labels."""
+    side: Path | None = None
+    """A side classifier from curate fit."""
+    align: bool | None = None
+    """Align, or do not, whatever the model was trained with. A mismatch costs accuracy."""
+    feature_layer: Literal["fc6", "fc7", "fc8"] | None = None
+    """For VGG models: fc6 and fc7 are 4096 wide, fc8 is 2622."""
+    final: bool = False
+    """Of a run, score only the ears of the final release."""
+    report: bool = True
+    """Write report.html."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to embed."""

@@ -1,0 +1,31 @@
+"""`curate experiment`: train and verify every cell of a table."""
+
+import sys
+from collections.abc import Sequence
+
+from curate.options import parse, run_command
+from curate.training.experiment_settings import ExperimentSettings
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def work() -> None:
+        settings = parse(ExperimentSettings, "experiment", argv, positional=["recipe"])
+        from curate.training.experiments import plan, run_experiment
+
+        if settings.check:
+            for trial in plan(settings)[1]:
+                print(
+                    f"{trial.cell}, seed {trial.seed}: {trial.train.backbone} at {trial.train.size} -> {trial.train.out}"
+                )
+        else:
+            print(
+                run_experiment(settings).to_string(),
+                "\n\n* not cross-dataset. All trials:",
+                settings.folder / "trials.csv",
+            )
+
+    return run_command(work)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,23 @@
+"""`curate export`: write a release or a training set."""
+
+import sys
+from collections.abc import Sequence
+
+from curate.engine.export_settings import ExportSettings
+from curate.options import parse, run_command
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def work() -> None:
+        settings = parse(ExportSettings, "export", argv, positional=["run"])
+        from curate.engine.exporting import export
+        from curate.engine.funnel import warnings
+
+        count, info = export(settings)
+        print(f"Wrote {count:,} ears to {settings.out}", *warnings(info), sep="\n")
+
+    return run_command(work)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

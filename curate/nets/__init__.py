@@ -1,0 +1,1 @@
+"""The networks, and loading and saving their weights."""

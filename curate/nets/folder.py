@@ -1,0 +1,63 @@
+"""A model folder: `config.json`, `weights.safetensors`, and a weightless ONNX graph per entry point."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from curate.errors import InputError
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+
+
+def packaged(name: str) -> Path:
+    """The `models`, `pipelines` or `annotations` folder: a clone's own, else the installed copy."""
+    clone = Path(__file__).parents[2]
+    return (
+        clone / name
+        if (clone / "setup.cfg").exists()
+        else Path(str(resources.files(f"curate_{name}").joinpath("README.md"))).parent
+    )
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+    config: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: str | Path | None, kind: str) -> "ModelFolder":
+        """Open the model at `path`, or the shipped one of this kind."""
+        folder = Path(path).expanduser().resolve() if path else packaged("models") / kind
+        try:
+            config = json.loads((folder / CONFIG).read_bytes())
+            version, found = config["format_version"], config["kind"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{folder} is not a model folder: it needs the {CONFIG} that training writes"
+            ) from error
+        if version > FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a newer earcurate; upgrade to load it")
+        if found != kind:
+            raise InputError(f"{folder} holds the model kind {found!r}, but {kind!r} is needed here")
+        if not (folder / WEIGHTS).is_file():
+            raise InputError(f"{folder} has no {WEIGHTS}")
+        return cls(folder, config)
+
+    def digest(self) -> str:
+        """SHA-256 over the weights and the config, which holds the preprocessing."""
+        with (self.path / WEIGHTS).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        digest.update(json.dumps(self.config, sort_keys=True).encode())
+        return digest.hexdigest()
+
+
+def claim_output(out: Path) -> None:
+    """Make a folder to train into, unless it holds something other than a training run."""
+    ours = (out / "tensorboard").is_dir()
+    if out.exists() and not ours and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} holds something else; choose another --out")
+    (out / "tensorboard").mkdir(parents=True, exist_ok=True)

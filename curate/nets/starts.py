@@ -1,0 +1,134 @@
+"""Make a recogniser from scratch, ImageNet, an earlier model or a face checkpoint, loading strictly."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from torch import Tensor, nn
+
+from curate.errors import InputError
+from curate.nets.folder import WEIGHTS, ModelFolder
+from curate.nets.iresnet import DEPTHS
+from curate.nets.recogniser import VGGS, Architecture, Recogniser
+from curate.nets.vgg import GROUPS
+from curate.nets.weights import read_tensors
+
+_VGG_FACE_MEAN = (129.186, 104.762, 93.594)  # RGB; that network does not scale its input
+_ADAFACE_BLOCK = ("bn1", "conv1", "bn2", "prelu", "conv2", "bn3")
+_ADAFACE_ENDS = {
+    "input_layer.0": "conv1",
+    "input_layer.1": "bn1",
+    "input_layer.2": "prelu",
+    "output_layer.0": "bn2",
+    "output_layer.3": "fc",
+    "output_layer.4": "features",
+}
+
+
+def start_from(start: str, architecture: Architecture) -> tuple[Recogniser, list[str]]:
+    """The network, and the layers that could not be loaded and start fresh."""
+    name = architecture.backbone
+    if start == "auto":
+        start = "scratch" if name in DEPTHS or name == "vggear" else "imagenet"
+    if start == "scratch":
+        return Recogniser(architecture), ["all"]
+    if start == "imagenet":
+        if name in DEPTHS:
+            raise InputError(
+                f"there are no ImageNet weights for {name}; start from scratch or from a face checkpoint"
+            )
+        return (
+            _imagenet_vgg(architecture)
+            if name in VGGS
+            else (Recogniser(architecture, pretrained=True), ["head"])
+        )
+    if Path(start).is_dir():
+        earlier = ModelFolder.open(start, "recogniser")
+        net = Recogniser(replace(architecture, layout=earlier.config["architecture"]["layout"]))
+        return net, _load(
+            net, read_tensors(earlier.path / WEIGHTS), start, ("net.fc", "net.fc6", "net.body.pos_embed")
+        )
+    tensors = {
+        re.sub(r"^(module\.|model\.|net\.)+", "", key): value
+        for key, value in read_tensors(_file(start)).items()
+    }
+    tensors = {
+        key: value for key, value in tensors.items() if not key.startswith("head.")
+    }  # the face identities
+    if "input_layer.0.weight" in tensors and name in DEPTHS:
+        architecture = replace(architecture, layout="adaface")
+        tensors = {_from_adaface(key, DEPTHS[name]): value for key, value in tensors.items()}
+    net = Recogniser(architecture)
+    if name in VGGS:
+        net.mean[0, :, 0, 0], net.std[:] = torch.tensor(_VGG_FACE_MEAN), 1
+    return net, _load(net.net, tensors, start, ("fc", "fc6"))
+
+
+def _file(start: str) -> Path:
+    if Path(start).is_file():
+        return Path(start)
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", start) or start.endswith(
+        (".pt", ".pth", ".ckpt", ".safetensors")
+    ):
+        raise InputError(f"--start {start} is not a file, a model folder or a Hugging Face Hub name")
+    try:
+        return Path(hf_hub_download(start, "model.safetensors"))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"cannot get {start} from the Hugging Face Hub ({type(error).__name__}); download it and give the file"
+        ) from error
+
+
+def _from_adaface(key: str, depths: tuple[int, ...]) -> str:
+    layer, _, tensor = key.rpartition(".")
+    blocks = [f"layer{stage}.{index}" for stage, depth in enumerate(depths, 1) for index in range(depth)]
+    match = re.fullmatch(r"body\.(\d+)\.(res|shortcut)_layer\.([0-5])", layer)
+    if match and int(match[1]) < len(blocks):
+        part = _ADAFACE_BLOCK[int(match[3])] if match[2] == "res" else f"downsample.{match[3]}"
+        return f"{blocks[int(match[1])]}.{part}.{tensor}"
+    return f"{_ADAFACE_ENDS.get(layer, layer)}.{tensor}"
+
+
+def _load(net: nn.Module, tensors: dict[str, Tensor], source: str, sized: tuple[str, ...]) -> list[str]:
+    """Every tensor must be there and fit, except in the `sized` layers, whose shape follows the input's."""
+    own = net.state_dict()
+    for problem, keys in (
+        ("lacks", own.keys() - tensors.keys()),
+        ("has the unexpected", tensors.keys() - own.keys()),
+    ):
+        if keys:
+            raise InputError(
+                f"{source} {problem} tensor {min(keys)} ({len(keys)} in all); is --backbone the one it was made with?"
+            )
+    fresh = set()
+    for key in (key for key in own if own[key].shape != tensors[key].shape):
+        layer = key if key in sized else key.rpartition(".")[0]
+        if layer not in sized:
+            raise InputError(
+                f"{key} in {source} has the shape {list(tensors[key].shape)}, not {list(own[key].shape)}"
+            )
+        fresh.add(layer)
+    net.load_state_dict(
+        {key: own[key] if {key, key.rpartition(".")[0]} & fresh else tensors[key] for key in own}
+    )
+    return sorted(layer.removeprefix("net.") for layer in fresh)
+
+
+def _imagenet_vgg(architecture: Architecture) -> tuple[Recogniser, list[str]]:
+    try:
+        source = timm.create_model("vgg16.tv_in1k", pretrained=True)
+    except OSError as error:
+        raise InputError(
+            f"cannot download VGG16's ImageNet weights ({type(error).__name__}); give a file as --start"
+        ) from error
+    net = Recogniser(architecture)
+    names = [
+        f"conv{group}_{index}" for group, (_, depth) in enumerate(GROUPS, 1) for index in range(1, depth + 1)
+    ]
+    layers = [layer for layer in source.get_submodule("features").children() if isinstance(layer, nn.Conv2d)]
+    for name, layer in zip(names, layers, strict=True):
+        net.net.get_submodule(name).load_state_dict(layer.state_dict())
+    return net, ["fc6", "fc7", "fc8"]

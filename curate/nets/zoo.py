@@ -1,0 +1,60 @@
+"""From a curation model's folder to its PyTorch modules and its ONNX graphs."""
+
+import logging
+import warnings
+from typing import Any
+
+import onnx
+import torch
+from onnxscript.optimizer import remove_unused_nodes
+from torch import nn
+
+from curate.errors import InputError
+from curate.nets.crop_nets import BiSeNet, CropClassifier
+from curate.nets.folder import ModelFolder
+from curate.nets.iresnet import DEPTHS
+from curate.nets.mask_rcnn import Inspect, MaskRCNN, Search
+from curate.nets.weights import load_weights
+
+
+def create(kind: str, backbone: str, pretrained: bool = False) -> nn.Module:
+    known = ["mobilenet", "resnet18", *(DEPTHS if kind in ("side", "ear-classifier") else ())]
+    if backbone not in known:
+        raise InputError(f"the backbone of a {kind} is one of {', '.join(known)}, not {backbone}")
+    return {"detector": MaskRCNN, "aligner": BiSeNet}.get(kind, CropClassifier)(backbone, pretrained)
+
+
+def entry_points(folder: ModelFolder) -> dict[str, nn.Module]:
+    net = create(folder.config["kind"], folder.config["backbone"])
+    load_weights(net, folder)
+    modules = {"search": Search(net), "inspect": Inspect(net)} if isinstance(net, MaskRCNN) else {"crop": net}
+    return {name: module.eval() for name, module in modules.items()}
+
+
+def write_graphs(folder: ModelFolder, size: tuple[int, int]) -> None:
+    """Export each entry point without its weights, so that the safetensors file is the only copy of them."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name, module in entry_points(folder).items():
+        free: dict[int, Any] = {0: torch.export.Dim.DYNAMIC}
+        if name == "search":
+            free |= {1: 32 * torch.export.Dim("rows", max=128), 2: 32 * torch.export.Dim("columns", max=128)}
+        example = torch.zeros(3, *((128, 160) if name == "search" else size), 3, dtype=torch.uint8)
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module, (example,), dynamic_shapes=(free,), optimize=False, verbose=False
+            )
+        assert program is not None
+        stored = module.state_dict()
+        for node in program.model.graph:
+            # A missing bias is exported as computed zeros, which stop ONNX Runtime from fusing the layer.
+            if node.op_type == "Conv" and getattr(node.inputs[-1], "name", None) not in stored:
+                node.resize_inputs(2)
+        remove_unused_nodes(program.model)
+        model = program.model_proto
+        for tensor in model.graph.initializer:
+            if tensor.name in stored:
+                tensor.ClearField("raw_data")
+        for part in (model.graph, *model.graph.node, *model.graph.initializer, *model.graph.input):
+            part.ClearField("metadata_props")  # stack traces, with the paths of the machine that exported
+        model.graph.ClearField("value_info")
+        onnx.save(model, folder.path / f"{name}.onnx")

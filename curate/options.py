@@ -1,0 +1,100 @@
+"""Typed settings, read from a TOML recipe and the command line."""
+
+import argparse
+import sys
+import tomllib
+import types
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from curate.errors import CurateError, InputError
+
+
+class Settings(BaseModel):
+    """Frozen settings. Each field is an option and a recipe key; its docstring is the help text."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def read_recipe(path: str | Path) -> dict[str, Any]:
+    """Read a TOML recipe. Top-level keys may be written with dashes, as on the command line."""
+    try:
+        recipe = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the recipe {path}: {error}") from error
+    return {key.replace("-", "_"): value for key, value in recipe.items()}
+
+
+def validate(kind: type[S], values: dict[str, Any]) -> S:
+    """Build settings from plain values, or name the first bad one."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = ".".join(map(str, problem["loc"])).replace("_", "-")
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing":
+            raise InputError(f"{name} is required; see --help") from error
+        if problem["type"] == "extra_forbidden":
+            raise InputError(f"{name} is not a setting; see --help") from error
+        raise InputError(f"{name}: {message} (got {problem['input']!r})" if name else message) from error
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see --help")
+
+
+def parse(
+    kind: type[S],
+    command: str,
+    argv: Sequence[str] | None = None,
+    positional: Sequence[str] = (),
+    default_recipe: Callable[[dict[str, Any]], dict[str, Any]] = lambda given: {},
+) -> S:
+    """Read settings from `--config`, then from the options, which override it.
+
+    A list or tuple field is a repeatable option. A field of nested settings is for recipes only.
+    """
+    parser = _Parser(prog=f"curate {command}", description=kind.__doc__, allow_abbrev=False)
+    parser.add_argument("--config", metavar="FILE.toml", help="A recipe; options override it.")
+    for name, field in kind.model_fields.items():
+        annotation: Any = field.annotation
+        if get_origin(annotation) in (Union, types.UnionType):
+            annotation = get_args(annotation)[0]
+        many = get_origin(annotation) in (list, tuple)
+        item = get_args(annotation)[0] if many else annotation
+        if isinstance(item, type) and issubclass(item, BaseModel):
+            continue
+        shown = not field.is_required() and not field.default_factory and field.default not in (None, (), [])
+        text = (field.description or "") + (f" (default: {field.default})" if shown else "")
+        keywords: dict[str, Any] = {"help": text.replace("%", "%%")}
+        if get_origin(item) is Literal:
+            keywords["metavar"] = "|".join(map(str, get_args(item)))
+        if name in positional:
+            parser.add_argument(name, nargs="*" if many else "?", **keywords)
+        else:
+            action: Any = argparse.BooleanOptionalAction if item is bool else "append" if many else "store"
+            parser.add_argument("--" + name.replace("_", "-"), action=action, **keywords)
+    given = {key: value for key, value in vars(parser.parse_args(argv)).items() if value not in (None, [])}
+    recipe = read_recipe(given.pop("config")) if "config" in given else default_recipe(given)
+    return validate(kind, recipe | given)
+
+
+def run_command(work: Callable[[], object]) -> int:
+    """Run a command's work and return its exit status. An expected failure is one line on stderr."""
+    try:
+        work()
+    except (CurateError, OSError) as error:
+        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return error.exit_status if isinstance(error, CurateError) else 1
+    except KeyboardInterrupt:
+        print("interrupted; the same command continues from here", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,21 @@
+"""`curate review`: check a run in the FiftyOne App."""
+
+import sys
+from collections.abc import Sequence
+
+from curate.options import parse, run_command
+from curate.reviewing.settings import ReviewSettings
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def work() -> None:
+        settings = parse(ReviewSettings, "review", argv, positional=["run"])
+        from curate.reviewing.session import review
+
+        review(settings)
+
+    return run_command(work)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

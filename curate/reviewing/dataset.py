@@ -1,0 +1,152 @@
+"""The FiftyOne dataset of a queue: a sample per crop, and a sample per photo with boxes and masks."""
+
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cv2
+import fiftyone as fo
+import numpy as np
+import pandas as pd
+
+from curate.curation import crops, masks
+from curate.curation.geometry import resize
+from curate.curation.measure import content_hash
+from curate.errors import InputError
+from curate.reviewing.queue import PHOTO_VIEWS
+from curate.sources.photos import Source
+from curate.sources.pixels import decode_reduced
+from curate.store import shards
+from curate.store.run import Run
+from curate.store.schema import BOX
+
+FIRST_VIEW = "all ears"
+_PHOTO_SIZE = 1024
+_MEASURES = (
+    *(
+        "ear_id",
+        "split",
+        "folder",
+        "file_img",
+        "side",
+        "score",
+        "ear_nonear",
+        "side_score",
+        "height",
+        "width",
+    ),
+    *("ratio", "mask_per", "angle", "doubt", "reviewed"),
+)
+
+
+def status(verdict: str, side: str) -> str:
+    return f"{verdict}, {side}"
+
+
+def create(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, views: list[str], media: Path) -> fo.Dataset:
+    dataset = fo.Dataset(f"ears-{run.info()['id'][:6]}-{uuid.uuid4().hex[:4]}")
+    dataset.info = {"run": run.url}
+    samples = [*_crop_samples(run, ears, photos, media), *_photo_samples(run, ears, photos, media)]
+    samples.sort(key=lambda sample: -sample.doubt)
+    dataset.add_samples(samples, progress=False)
+    dataset.add_dynamic_sample_fields()
+    for field in ("tags", "ears.detections.tags", "ears.detections.ear_id"):
+        dataset.create_index(field)
+    shows_photos = any(sample.kind == "photo" for sample in samples)
+    dataset.save_view(FIRST_VIEW, dataset.match({"kind": "ear"}))
+    dataset.save_view("all photos", dataset.match({"kind": "photo"}))
+    for name in views:
+        kind = "photo" if shows_photos and name in (*PHOTO_VIEWS, "rejected: owner") else "ear"
+        view = dataset.match({"kind": kind, "views": name})
+        dataset.save_view(
+            name, view.sort_by([("folder", 1), ("side", 1), ("doubt", -1)]) if name == "by subject" else view
+        )
+    colours = {"kept": "#22bb66", "rejected": "#ee4433"}
+    values = [{"value": value, "color": colour} for value, colour in colours.items()]
+    fields = [{"path": "ears", "colorByAttribute": "verdict", "valueColors": values}]
+    dataset.app_config.color_scheme = fo.ColorScheme(color_by="value", opacity=0.25, fields=fields)
+    dataset.app_config.active_fields = fo.core.odm.dataset.ActiveFields(
+        paths=["ears", "status"], exclude=False
+    )
+    dataset.save()
+    return dataset
+
+
+def _fields(ear: Any) -> dict[str, Any]:
+    verdict = "kept" if ear.kept else "rejected"
+    return {name: getattr(ear, name) for name in _MEASURES} | {
+        "verdict": verdict,
+        "reason": None if ear.kept else ear.reason,
+    }
+
+
+def _detection(
+    ear: Any, photo: pd.Series, corner: tuple[int, int], size: tuple[int, int], with_mask: bool
+) -> fo.Detection:
+    box = (ear.x, ear.y, ear.x2, ear.y2)
+    fields = _fields(ear) | dict(zip(BOX, box, strict=True))
+    mask = masks.decode(ear.mask, box) if with_mask and ear.mask else None
+    return fo.Detection(
+        label=status(fields["verdict"], ear.side),
+        bounding_box=(np.array([*corner, ear.width, ear.height]) / (size * 2)).tolist(),
+        mask=mask,
+        model_side=ear.model_side,
+        perceptual_hash=photo.perceptual_hash,
+        **fields,
+    )
+
+
+def _crop_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Path) -> Iterator[fo.Sample]:
+    for ear, png in shards.crops(run, ears):
+        path = media / f"{ear.ear_id}.png"
+        path.write_bytes(png)
+        pad = crops.margin(ear.height, ear.width)
+        size = (ear.width + 2 * pad, ear.height + 2 * pad)
+        detection = _detection(ear, photos.loc[ear.photo], (pad, pad), size, with_mask=False)
+        yield fo.Sample(
+            str(path),
+            metadata=fo.ImageMetadata(width=size[0], height=size[1]),
+            kind="ear",
+            views=ear.views,
+            status=detection.label,
+            ears=fo.Detections(detections=[detection]),
+            **_fields(ear),
+        )
+
+
+def _photo_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Path) -> Iterator[fo.Sample]:
+    """Photos are written again upright, because the App would turn a photo by its EXIF and not its boxes."""
+    info, shown = run.info(), 0
+    numbers = dict(zip(photos.path, photos.index, strict=True))
+    rows = list(ears.itertuples())
+    of_photo = ears.groupby("photo").indices
+    try:
+        for name, data in Source(info["source"], info["root"]).fetch(numbers):
+            photo = photos.loc[numbers[name]]
+            if content_hash(data) != photo.content_hash:
+                continue
+            pixels, (height, width) = decode_reduced(data, _PHOTO_SIZE)
+            scale = min(1, _PHOTO_SIZE / max(height, width))
+            pixels = resize(pixels, max(1, round(height * scale)), max(1, round(width * scale)))
+            path = media / f"photo-{numbers[name]}.jpg"
+            path.write_bytes(cv2.imencode(".jpg", pixels[..., ::-1])[1].tobytes())
+            own = [rows[index] for index in of_photo[numbers[name]]]
+            shown += 1
+            yield fo.Sample(
+                str(path),
+                metadata=fo.ImageMetadata(width=pixels.shape[1], height=pixels.shape[0]),
+                kind="photo",
+                views=sorted({view for ear in own for view in ear.views}),
+                doubt=max(ear.doubt for ear in own),
+                ears=fo.Detections(
+                    detections=[
+                        _detection(ear, photo, (ear.x, ear.y), (width, height), with_mask=True) for ear in own
+                    ]
+                ),
+                **{column: photo[column] for column in ("split", "folder", "file_img")},
+            )
+    except InputError as error:
+        print(f"The source cannot be read: {error}")
+    if shown < len(photos):
+        print(f"{len(photos) - shown} photos are gone or have changed; their ears are shown as crops only.")

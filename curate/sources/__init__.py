@@ -1,0 +1,1 @@
+"""Where photos and labelled sets come from: one module per format."""

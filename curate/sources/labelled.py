@@ -1,0 +1,163 @@
+"""Photos with ear masks: image and mask folders, both CelebAMask layouts, and COCO JSON."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+from pycocotools import mask as coco_mask
+
+from curate.errors import InputError
+from curate.sources.pixels import UnreadableError, has_photo_suffix, is_litter, read_pixels
+
+_NOSE, _LEFT_EAR, _RIGHT_EAR = 2, 8, 9
+_SPECK = 12  # a connected part of fewer pixels is a slip of the brush
+
+
+@dataclass
+class LabelledEar:
+    box: tuple[int, int, int, int]  # x, y, x2, y2
+    mask: np.ndarray  # bool, over the box
+    side: str | None = None
+    trust: float = 1.0  # 1 for a person's label, less for a model's, negative for "may be an ear"
+
+
+@dataclass
+class LabelledPhoto:
+    path: Path
+    pixels: np.ndarray
+    ears: list[LabelledEar] = field(default_factory=list)
+    lures: list[tuple[int, int, int, int]] = field(
+        default_factory=list
+    )  # boxes that a detector took for ears
+
+
+def photo_paths(folder: Path) -> list[Path]:
+    paths = sorted(
+        path
+        for path in folder.rglob("*")
+        if has_photo_suffix(path) and not is_litter(path.relative_to(folder).as_posix())
+    )
+    if not paths:
+        raise InputError(f"no photos in {folder}")
+    return paths
+
+
+def read_photo(path: Path) -> np.ndarray:
+    try:
+        return read_pixels(path)
+    except (UnreadableError, FileNotFoundError) as error:
+        raise InputError(f"cannot read {path} ({error}); replace it or take it out of the set") from error
+
+
+def ear_from_mask(mask: np.ndarray, side: str | None = None) -> LabelledEar:
+    x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    return LabelledEar((x, y, x + width, y + height), mask[y : y + height, x : x + width].astype(bool), side)
+
+
+def read_masks(images: Path, masks: Path) -> Iterator[LabelledPhoto]:
+    """Photos and masks paired by stem. Each connected non-zero part of a mask is one ear."""
+    for path, mask_path in _pairs(images, masks):
+        pixels = read_photo(path)
+        with Image.open(mask_path) as image:
+            values = np.asarray(image)
+        if values.ndim == 3:
+            values = values[..., : 3 if values.shape[2] > 2 else 1].max(2)
+        if values.shape != pixels.shape[:2]:
+            raise InputError(f"{mask_path} and {path} differ in size")
+        lossy = mask_path.suffix.lower() not in (".png", ".bmp", ".tif", ".tiff")
+        parts = _parts(values > (values.max() // 2 if lossy else 0))
+        yield LabelledPhoto(path, pixels, [ear_from_mask(part) for part in parts])
+
+
+def read_celebamask(root: Path) -> Iterator[LabelledPhoto]:
+    """The official layout, or `images/` beside merged palette masks in `masks/`."""
+    if not (root / "CelebA-HQ-img").is_dir():
+        for path, mask_path in _pairs(root / "images", root / "masks"):
+            with Image.open(mask_path) as image:
+                yield _face(path, np.asarray(image))
+        return
+    for path in photo_paths(root / "CelebA-HQ-img"):
+        number = int(path.stem)
+        classes = np.zeros((512, 512), np.uint8)
+        for name, value in (("nose", _NOSE), ("l_ear", _LEFT_EAR), ("r_ear", _RIGHT_EAR)):
+            part = root / "CelebAMask-HQ-mask-anno" / str(number // 2000) / f"{number:05d}_{name}.png"
+            if part.exists():
+                classes[read_photo(part)[..., 0] > 0] = value
+        yield _face(path, classes)
+
+
+def read_coco(annotations: Path, images: Path) -> Iterator[LabelledPhoto]:
+    """Instances of the only category, or of those with the word "ear" in their name."""
+    try:
+        data = json.loads(annotations.read_bytes())
+        words = {
+            category["id"]: category["name"].lower().replace("_", " ").replace("-", " ").split()
+            for category in data["categories"]
+        }
+        ears = {key for key, name in words.items() if len(words) == 1 or {"ear", "ears"} & set(name)}
+        by_image = defaultdict(list)
+        for annotation in data["annotations"]:
+            if annotation["category_id"] in ears:
+                by_image[annotation["image_id"]].append(annotation)
+        entries = [(images / image["file_name"], by_image[image["id"]]) for image in data["images"]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"cannot read {annotations} as COCO JSON: {error!r}") from error
+    if not ears:
+        raise InputError(f"{annotations} has no category named ear")
+    for path, instances in entries:
+        photo = LabelledPhoto(path, read_photo(path))
+        for instance in instances:
+            if not instance.get("segmentation"):
+                raise InputError(f"an ear in {path.name} has no segmentation in {annotations}")
+            named = [instance.get("side"), *words[instance["category_id"]]]
+            side = next((word for word in named if word in ("left", "right")), None)
+            mask = _coco_mask(instance["segmentation"], *photo.pixels.shape[:2])
+            if mask.any():
+                photo.ears.append(ear_from_mask(mask, side))
+                photo.ears[-1].trust = -1.0 if instance.get("iscrowd") else 1.0
+        yield photo
+
+
+def _coco_mask(segmentation: Any, height: int, width: int) -> np.ndarray:
+    if isinstance(segmentation, list):
+        segmentation = coco_mask.merge(coco_mask.frPyObjects(segmentation, height, width))
+    elif isinstance(segmentation["counts"], list):
+        segmentation = coco_mask.frPyObjects(segmentation, height, width)
+    return coco_mask.decode(segmentation)
+
+
+def _pairs(images: Path, masks: Path) -> Iterator[tuple[Path, Path]]:
+    def stem(path: Path, folder: Path) -> str:
+        return path.relative_to(folder).with_suffix("").as_posix().casefold()
+
+    by_stem = {stem(path, masks): path for path in photo_paths(masks)}
+    for path in photo_paths(images):
+        if stem(path, images) not in by_stem:
+            raise InputError(f"{path} has no mask of the same name in {masks}")
+        yield path, by_stem[stem(path, images)]
+
+
+def _parts(mask: np.ndarray) -> list[np.ndarray]:
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+    return [labels == label for label in range(1, count) if stats[label, cv2.CC_STAT_AREA] >= _SPECK]
+
+
+def _face(path: Path, classes: np.ndarray) -> LabelledPhoto:
+    """The side comes from an ear's position beside the nose: about 8% of the set's side labels are swapped."""
+    pixels = read_photo(path)
+    if pixels.shape[:2] != classes.shape:
+        pixels = cv2.resize(pixels, (classes.shape[1], classes.shape[0]), interpolation=cv2.INTER_AREA)
+    nose = np.nonzero(classes == _NOSE)[1]
+    middle = nose.mean() if len(nose) else classes.shape[1] / 2
+    sides = defaultdict(list)
+    for part in _parts(np.isin(classes, (_LEFT_EAR, _RIGHT_EAR))):
+        sides["left" if np.nonzero(part)[1].mean() > middle else "right"].append(part)
+    return LabelledPhoto(
+        path, pixels, [ear_from_mask(np.any(parts, 0), side) for side, parts in sides.items()]
+    )

@@ -1,0 +1,70 @@
+"""A path or an fsspec URL."""
+
+import os
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from curate.errors import InputError
+
+
+class Location:
+    def __init__(self, url: str | Path) -> None:
+        self.given = str(url)
+        self.is_local = "://" not in self.given or self.given.startswith("file://")
+        if self.is_local:
+            self.fs: Any = LocalFileSystem()
+            self.url = self.path = Path(self.given.removeprefix("file://")).expanduser().resolve().as_posix()
+            return
+        try:
+            self.fs, self.path = fsspec.url_to_fs(self.given, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise InputError(f"cannot open {self.given}: {error}") from error
+        self.url, self.path = self.given.rstrip("/"), self.path.rstrip("/")
+
+    def __str__(self) -> str:
+        return self.given
+
+    def join(self, name: str) -> str:
+        return f"{self.path}/{name}" if name else self.path
+
+    def exists(self, name: str = "") -> bool:
+        return self.fs.exists(self.join(name))
+
+    def open(self, name: str = "") -> IO[bytes]:
+        return self.fs.open(self.join(name), "rb")
+
+    def read(self, name: str) -> bytes:
+        return Path(self.join(name)).read_bytes() if self.is_local else self.fs.cat_file(self.join(name))
+
+    def names(self, folder: str = "") -> list[str]:
+        return sorted(self.listing(folder, stamps=False)) if self.fs.isdir(self.join(folder)) else []
+
+    def listing(self, folder: str = "", stamps: bool = True) -> dict[str, tuple[int, str] | None]:
+        """A folder's files, each with its size and a stamp that changes when it does, and its folders, as None."""
+        if self.is_local:
+            with os.scandir(self.join(folder)) as entries:
+                return {
+                    entry.name: None if entry.is_dir() else _stamp(entry) if stamps else (0, "")
+                    for entry in entries
+                }
+        return {
+            entry["name"].rsplit("/", 1)[-1]: None
+            if entry["type"] == "directory"
+            else (
+                entry["size"],
+                str([entry.get(key) for key in ("ETag", "etag", "mtime", "LastModified", "created")]),
+            )
+            for entry in self.fs.ls(self.join(folder), detail=True)
+            if entry["name"].rstrip("/") != self.join(folder)
+        }
+
+
+def _stamp(entry: os.DirEntry) -> tuple[int, str]:
+    """The change time is there because copying tools can restore the modification time."""
+    if not entry.is_file():  # a broken link, a pipe or a device
+        return -1, ""
+    status = entry.stat()
+    return status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -1,0 +1,49 @@
+"""VGGFace2's tables: gender and split per subject, and face boxes. People's names are never kept."""
+
+import re
+
+import pandas as pd
+
+from curate.errors import InputError
+from curate.sources.spreadsheet import read_sheet
+
+# Names hold commas, stray quotes and any encoding, so a line is read from its two ends.
+_IDENTITY = re.compile(rb"(?i)^\W*(n\d{6})\b.*\W([01])(?:[.,]0+)?\W+(m|f)(?:ale|emale)?\W*$")
+
+
+def read_identities(data: bytes) -> pd.DataFrame:
+    """`gender` (m or f) and `split`, indexed by the subject's folder in lower case."""
+    lines = data.splitlines()
+    header = next((line for line in lines[:50] if b"gender" in line.lower()), None)
+    if header and not re.search(rb"(?i)^\W*class.?id\b.*flag\W+gender\W*$", header):
+        sheet = read_sheet(data, "identity_meta.csv", [("class_id", "flag", "gender")])
+        gender = sheet.choice("gender", {"m": "m", "f": "f", "male": "m", "female": "f"})
+        rows = list(zip(sheet.text("class_id").str.lower(), sheet.integers("flag") == 1, gender, strict=True))
+    else:
+        rows = []
+        for number, line in enumerate(lines, 1):
+            if match := _IDENTITY.match(line):
+                rows.append((match[1].decode().lower(), match[2] == b"1", match[3].decode().lower()))
+            elif re.match(rb"(?i)\W*n\d{6}", line):
+                raise InputError(
+                    f"identity_meta.csv, line {number}: it should end in a flag (0 or 1) and a gender (m or f)"
+                )
+    if not rows:
+        raise InputError(
+            'identity_meta.csv has no line like n000001, "Name", 424, 0, m; save it as "CSV UTF-8"'
+        )
+    table = (
+        pd.DataFrame(rows, columns=["folder", "train", "gender"])
+        .drop_duplicates("folder")
+        .set_index("folder")
+    )
+    return pd.DataFrame({"gender": table.gender, "split": table.train.map({True: "train", False: "test"})})
+
+
+def read_face_boxes(data: bytes, name: str) -> pd.DataFrame:
+    """x, y, w and h, indexed by `folder/stem`."""
+    sheet = read_sheet(
+        data, name, [("name_id", "x", "y", "w", "h")], headless=("name_id", "x", "y", "w", "h")
+    )
+    boxes = pd.DataFrame({column: sheet.integers(column).astype("int32") for column in "xywh"})
+    return boxes.set_axis(sheet.text("name_id").str.replace("\\", "/"))

@@ -1,0 +1,93 @@
+"""The recipe of a curation model."""
+
+import os
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from curate.options import Settings
+
+Kind = Literal["detector", "ear-classifier", "side", "aligner"]
+
+
+class TrainingSet(Settings):
+    """One set of photos. Paths are relative to `data`."""
+
+    format: Literal["masks", "celebamask", "coco", "unlabelled"]
+    images: Path
+    """The folder of photos; for `celebamask`, the folder that holds either layout."""
+    labels: Path | None = None
+    """The folder of masks, or the COCO JSON file."""
+    share: float = Field(1.0, gt=0)
+    """How often this set is drawn from, relative to the others."""
+    validation: float = Field(0.1, ge=0, lt=1)
+    """The share of photos that is held out to validate and calibrate on."""
+    reserve: float = Field(0.0, ge=0, lt=1)
+    """The share of photos that is not read at all, to report on."""
+    reserve_last_subjects: int = Field(0, ge=0)
+    """How many subject folders, from the end in name order, are not read at all."""
+    per_subject: int | None = Field(None, ge=1)
+    """The most photos to take from one folder."""
+    side_from: Literal["labels", "name", "position"] = "labels"
+    """Where sides come from: the labels, `left` or `right` in a photo's name, or where a face crop has the ear."""
+    search_sizes: tuple[int, ...] = (224, 448)
+    """Long sides at which the detector looks at these photos."""
+
+    @model_validator(mode="after")
+    def _has_labels(self) -> Self:
+        if self.format in ("masks", "coco") and self.labels is None:
+            raise ValueError(f"a set of format {self.format} needs `labels`")
+        return self
+
+
+class FitSettings(Settings):
+    """Train one of the four curation models."""
+
+    kind: Kind
+    """The model to train."""
+    out: Path
+    """The model folder to write. Training resumes from a checkpoint there."""
+    data: Path = Field(default_factory=lambda: Path(os.environ.get("CURATE_DATA", "data")))
+    """The folder that the recipe's paths are relative to (default: $CURATE_DATA, else data)."""
+    sets: tuple[TrainingSet, ...] = Field(min_length=1)
+    backend: Literal["compact", "detectron2"] = "compact"
+    """The detector's implementation."""
+    backbone: str = "mobilenet"
+    """mobilenet, resnet18, or iresnet100 for a classifier; for detectron2, a config of its model zoo or a file."""
+    pretrained: bool = True
+    """Start from ImageNet weights, which are downloaded."""
+    start: str | None = None
+    """Start from this model folder instead."""
+    teacher: str | None = None
+    """The detector that labels unlabelled sets and supplies false positives (default: the shipped one)."""
+    size: tuple[int, ...] = Field((96, 64), min_length=2, max_length=2)
+    """Height and width of a training sample; give the option twice."""
+    test_size: tuple[int, ...] | None = Field(None, min_length=2, max_length=2)
+    """Height and width at inference, if they differ."""
+    ear_heights: tuple[float, ...] = Field((18, 96), min_length=2, max_length=2)
+    """The least and greatest height of an ear in a detector's training window."""
+    background: float = Field(0.25, ge=0, le=1)
+    """The share of a detector's windows that is placed without regard to ears."""
+    augmentation: Literal["strong", "paper"] = "strong"
+    """For crop models: this project's augmentation or the symmetry paper's."""
+    overrides: tuple[str, ...] = ()
+    """detectron2 config keys, each as KEY=VALUE."""
+    steps: int = Field(1000, ge=1)
+    """Optimiser steps."""
+    batch_size: int = Field(16, ge=2)
+    """Samples in a step, over all processes."""
+    learning_rate: float = Field(1.5e-3, gt=0)
+    """The peak of the cosine schedule."""
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    """The optimiser."""
+    weight_decay: float = Field(0.05, ge=0)
+    """Applied to kernels and matrices only."""
+    averaging: float = Field(0.995, ge=0, lt=1)
+    """Decay of the moving average of the weights; 0 turns it off."""
+    seed: int = Field(0, ge=0)
+    """Seeds the weights and the samples."""
+    loaders: int = Field(0, ge=0)
+    """Processes that prepare samples; 0 prepares them in the trainer."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to train."""

@@ -1,0 +1,142 @@
+"""Train a curation model from a recipe and write its folder."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from curate.curation.detect import MIN_SCORE, WINDOW, Detector
+from curate.curation.models import load_detector
+from curate.errors import InputError
+from curate.nets import detectron, zoo
+from curate.nets.eager import EagerNetwork
+from curate.nets.folder import CONFIG, ModelFolder, claim_output
+from curate.nets.weights import load_weights, save_model
+from curate.training import fit_crops, fit_detector
+from curate.training.crop_samples import CropSamples
+from curate.training.detector_loss import DetectorObjective
+from curate.training.fit_data import SplitSet, find_lures, read_set
+from curate.training.fit_settings import FitSettings
+from curate.training.loop import Draw, Objective, Schedule, train
+
+
+def fit(settings: FitSettings) -> None:
+    """Write the model to `settings.out`, with its figures on held-out photos in `validation.json`."""
+    if settings.backend == "detectron2":
+        detectron.require()
+
+    @cache
+    def teacher(sizes: tuple[int, ...], min_score: float = MIN_SCORE) -> Detector:
+        return load_detector(settings.teacher, sizes, min_score=min_score)
+
+    claim_output(settings.out)
+    sets = [read_set(entry, settings.data, teacher) for entry in settings.sets]
+    for split in sets:
+        ears = sum(ear.trust > 0 for photo in split.train for ear in photo.ears)
+        print(
+            f"{split.settings.images}: {len(split.train)} photos with {ears} ears, {len(split.validation)} held out",
+            flush=True,
+        )
+        if settings.kind == "detector" and settings.teacher and split.settings.format != "unlabelled":
+            find_lures(split.train, teacher(split.settings.search_sizes))
+    torch.manual_seed(settings.seed)
+    if settings.kind != "detector":
+        _fit_crop_model(settings, sets, teacher)
+    elif settings.backend == "detectron2":
+        _fit_detectron2(settings, sets)
+    else:
+        _fit_compact_detector(settings, sets)
+
+
+def _network(settings: FitSettings) -> Any:
+    net = zoo.create(settings.kind, settings.backbone, settings.pretrained and not settings.start)
+    if settings.start:
+        load_weights(net, ModelFolder.open(settings.start, settings.kind))
+    return net
+
+
+def _train(
+    settings: FitSettings,
+    sets: list[SplitSet],
+    objective: Objective,
+    draw: Draw,
+    validate: Callable[[Any], dict[str, float]],
+) -> bool:
+    schedule = Schedule(**settings.model_dump(include={field.name for field in fields(Schedule)}))
+    digest = hashlib.sha256(settings.model_dump_json(exclude={"out", "data", "loaders", "device"}).encode())
+    for photo in (photo for split in sets for photo in split.train):
+        digest.update(repr((photo.path.name, [(ear.box, ear.side) for ear in photo.ears])).encode())
+    main = train(objective, draw, schedule, settings.out, digest.hexdigest(), validate)
+    if main:
+        (settings.out / "validation.json").write_text(json.dumps(validate(objective), indent=2) + "\n")
+    return main
+
+
+def _fit_compact_detector(settings: FitSettings, sets: list[SplitSet]) -> None:
+    def validate(objective: DetectorObjective) -> dict[str, float]:
+        return fit_detector.score_detector(fit_detector.detector_in_training(objective.net), sets)
+
+    net = _network(settings)
+    if _train(settings, sets, DetectorObjective(net), fit_detector.windows(settings, sets), validate):
+        config = {"kind": "detector", "backbone": settings.backbone}
+        zoo.write_graphs(save_model(net, config, settings.out, half=True), WINDOW)
+
+
+def _fit_detectron2(settings: FitSettings, sets: list[SplitSet]) -> None:
+    from curate.training.fit_detectron2 import Detectron2Objective
+
+    objective = Detectron2Objective(settings)
+    draw = fit_detector.windows(settings, sets)
+    if _train(
+        settings, sets, objective, draw, lambda trained: fit_detector.score_detector(trained.detector, sets)
+    ):
+        save_model(objective.net, {}, settings.out)
+        (settings.out / CONFIG).unlink()
+        (settings.out / detectron.CONFIG).write_text(objective.config.dump())
+
+
+def _fit_crop_model(settings: FitSettings, sets: list[SplitSet], teacher: Callable[..., Detector]) -> None:
+    kind = settings.kind
+    size = (settings.size[0], settings.size[1])
+    test_size = (settings.test_size[0], settings.test_size[1]) if settings.test_size else size
+    if kind == "aligner" and any(side % 32 for side in (*size, *test_size)):
+        raise InputError("the aligner's height and width must be multiples of 32")
+    groups = [fit_crops.ears_of(split.train, kind) for split in sets]
+    for split, group in zip(sets, groups, strict=True):
+        if not group:
+            need = " of a known side; set `side_from`" if kind == "side" else " of at least 10 pixels"
+            raise InputError(f"{split.settings.images} has no ear{need}")
+    shares = np.array([split.settings.share for split in sets]) / sum(split.settings.share for split in sets)
+    held_out = [example for split in sets for example in fit_crops.ears_of(split.validation, kind)]
+    if kind == "ear-classifier":
+        groups.append([])
+        for split in sets:
+            detector = teacher(split.settings.search_sizes, fit_crops.FALSE_POSITIVE_SCORE)
+            groups[-1] += fit_crops.false_positives(split.train, detector)
+            held_out += fit_crops.false_positives(split.validation, detector)
+        if not groups[-1]:
+            raise InputError("the detector has no false positive in these photos to learn from; add photos")
+        print(f"{len(groups[-1])} false positives", flush=True)
+        shares = np.append(shares, 1) / 2
+
+    def network(objective: fit_crops.CropObjective) -> EagerNetwork:
+        return EagerNetwork(objective.net, next(objective.parameters()).device)
+
+    objective = fit_crops.CropObjective(_network(settings), smoothing=0 if kind == "aligner" else 0.01)
+    draw = CropSamples(kind, groups, shares, size, settings.augmentation == "paper")
+    if _train(
+        settings,
+        sets,
+        objective,
+        draw,
+        lambda trained: fit_crops.score(kind, network(trained), test_size, held_out),
+    ):
+        config: dict[str, Any] = {"kind": kind, "backbone": settings.backbone, "size": test_size}
+        if kind == "ear-classifier":
+            config["calibration"] = fit_crops.calibrate(network(objective), test_size, held_out)
+        zoo.write_graphs(save_model(objective.net, config, settings.out, half=True), test_size)

@@ -1,0 +1,90 @@
+"""The recipe of a recogniser."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from curate.options import Settings
+
+
+class TrainSettings(Settings):
+    """Train an ear recogniser. Without --config, a recipe that suits the hardware is taken; options override it."""
+
+    inputs: tuple[str, ...] = Field(min_length=1)
+    """Runs, whose train split is used; folders with a folder per subject; manifests; or NAME=DIR as in verify."""
+    out: Path = Path("runs/model")
+    """The model folder to write. Training resumes from a checkpoint there."""
+    final: bool = False
+    """Of a run, use only the ears of the final release."""
+    backbone: str = "iresnet100"
+    """iresnet18, iresnet34, iresnet50, iresnet100, vgg16, vggear, or any timm name."""
+    size: str = Field("224x128", pattern=r"^([3-9]\d|[1-9]\d\d)x([3-9]\d|[1-9]\d\d)$")
+    """The input's HEIGHTxWIDTH."""
+    start: str = "auto"
+    """scratch, imagenet, a model folder, a face checkpoint or its Hub name. auto: imagenet where there is one."""
+    freeze: int = Field(0, ge=0, le=64)
+    """How many of the backbone's first blocks to freeze."""
+    pooling: Literal["average", "grid"] = "average"
+    """For timm backbones: pool the whole map, or a 4×2 grid, which keeps where a feature is."""
+    feature_layer: Literal["fc6", "fc7", "fc8"] = "fc7"
+    """For VGG models: the layer that gives the features."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """Before the embedding layer; in a VGG, between its dense layers."""
+    classes: Literal["subject", "subject-side"] = "subject-side"
+    """What a class is."""
+    aligned: bool = True
+    """Turn ears upright. Verification then does the same."""
+    aligner: Path | None = None
+    """An aligner from curate fit."""
+    side: Path | None = None
+    """A side classifier from curate fit, for ears without a side."""
+    padding: Literal["edge", "stretch"] = "edge"
+    """Keep a crop's shape and repeat its edge, or stretch it."""
+    augmentation: Literal["paper", "strong", "mirror"] = "paper"
+    """The VGGFace-Ear paper's; milder geometry with colour, blur and occlusion; or mirroring alone."""
+    loss: Literal["arcface", "softmax"] = "arcface"
+    """The loss."""
+    scale: float = Field(64, gt=0)
+    """ArcFace's s."""
+    margin: float = Field(0.5, ge=0, le=1.5)
+    """ArcFace's m, in radians."""
+    margin_warmup: float = Field(0, ge=0, le=1)
+    """The share of training over which the margin grows from 0."""
+    balance: int | None = Field(None, ge=1)
+    """Draw all classes equally; an epoch is then this many samples of each."""
+    most_per_class: int | None = Field(None, ge=1)
+    """A class with more ears is drawn only as often as one with this many."""
+    validation_subjects: float = Field(0.05, ge=0, lt=1)
+    """The share of subjects held out to validate on."""
+    validation_per_class: int = Field(0, ge=0)
+    """Ears of each class held out to measure classification accuracy on."""
+    epochs: float = Field(20, gt=0)
+    """Passes over the data, unless --steps is given."""
+    steps: int | None = Field(None, ge=1)
+    """Optimiser steps."""
+    batch_size: int = Field(128, ge=2)
+    """Samples in a step, over all processes."""
+    learning_rate: float = Field(0.1, gt=0)
+    """The peak of the cosine schedule."""
+    head_rate: float = Field(1, gt=0)
+    """The learning rate of a timm backbone's new head and of the classes, relative to the backbone's."""
+    optimizer: Literal["adamw", "adam", "sgd"] = "sgd"
+    """The optimiser."""
+    weight_decay: float = Field(5e-4, ge=0)
+    """Applied to kernels and matrices only."""
+    validations: int = Field(4, ge=1)
+    """How often to validate."""
+    seed: int = Field(0, ge=0)
+    """Seeds the weights and the samples. The held-out subjects do not depend on it."""
+    loaders: int = Field(0, ge=0)
+    """Processes that prepare samples; 0 prepares them in the trainer."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to train."""
+    onnx: bool = False
+    """Also write model.onnx."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        height, width = self.size.split("x")
+        return int(height), int(width)

@@ -1,0 +1,22 @@
+"""`curate verify`: score a recogniser on benchmarks."""
+
+import sys
+from collections.abc import Sequence
+
+from curate.evaluation.settings import VerifySettings
+from curate.options import parse, run_command
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def work() -> None:
+        settings = parse(VerifySettings, "verify", argv, positional=["model"])
+        from curate.evaluation.verification import summary, verify
+
+        print(summary(verify(settings)))
+        print("Results:", settings.out or settings.model / "verification")
+
+    return run_command(work)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

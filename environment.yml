@@ -1,0 +1,41 @@
+# The whole stack, with detectron2 and MongoDB. From the clone:
+#   micromamba create -f environment.yml && micromamba activate earcurate && pip install --no-deps -e .
+# For a GPU, replace `cpu*` by `cuda*`.
+name: earcurate
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=*=cpu*
+  - mongodb
+  - accelerate
+  - dask-core
+  - dask-jobqueue
+  - distributed
+  - filelock
+  - fsspec
+  - huggingface_hub
+  - hypothesis
+  - jinja2
+  - matplotlib-base
+  - onnx
+  - onnxruntime
+  - onnxscript
+  - pandas
+  - pillow
+  - pip
+  - psutil
+  - py-opencv
+  - pyarrow
+  - pycocotools
+  - pydantic
+  - pytest
+  - rich
+  - s3fs
+  - safetensors
+  - scikit-image
+  - scikit-learn
+  - tensorboard
+  - timm
+  - torchvision
