@@ -14,9 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         if settings.check:
             for trial in plan(settings)[1]:
-                print(
-                    f"{trial.cell}, seed {trial.seed}: {trial.train.backbone} at {trial.train.size} -> {trial.train.out}"
-                )
+                print(f"{trial.cell}, seed {trial.seed}: {trial.train.backbone} at {trial.train.size}")
         else:
             print(
                 run_experiment(settings).to_string(),

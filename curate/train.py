@@ -24,9 +24,7 @@ def _recipe_for_hardware(given: dict[str, Any]) -> dict[str, Any]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
-        settings = parse(
-            TrainSettings, "train", argv, positional=["inputs"], default_recipe=_recipe_for_hardware
-        )
+        settings = parse(TrainSettings, "train", argv, positional=["inputs"], default_recipe=_recipe_for_hardware)
         from curate.training.recognition import train_recogniser
 
         train_recogniser(settings)

@@ -41,9 +41,7 @@ class Aligner:
         return (plain + mirrored[..., ::-1]) / 2
 
     def __call__(self, crops: Sequence[np.ndarray]) -> list[Alignment]:
-        return [
-            align(logits, *crop.shape[:2]) for crop, logits in zip(crops, self.segment(crops), strict=True)
-        ]
+        return [align(logits, *crop.shape[:2]) for crop, logits in zip(crops, self.segment(crops), strict=True)]
 
 
 def align(logits: np.ndarray, height: int, width: int) -> Alignment:
@@ -59,9 +57,7 @@ def align(logits: np.ndarray, height: int, width: int) -> Alignment:
     frame = np.array([(down[1], -down[0]), down])
     spread = ((_hull(mask) + 0.5) * pixel) @ frame.T
     low, high = spread.min(0), spread.max(0)
-    return Alignment(
-        *(tuple(pair.tolist()) for pair in (top, bottom, (low + high) / 2 @ frame, high - low + pixel))
-    )
+    return Alignment(*(tuple(pair.tolist()) for pair in (top, bottom, (low + high) / 2 @ frame, high - low + pixel)))
 
 
 def long_axis(mask: np.ndarray, chords: int = CHORDS) -> tuple[np.ndarray, np.ndarray]:
@@ -98,9 +94,7 @@ def upright(crop: np.ndarray, alignment: Alignment) -> np.ndarray:
     centre = np.subtract(alignment.centre, 0.5)
     matrix = cv2.getRotationMatrix2D(centre.tolist(), -alignment.angle, 1)
     matrix[:, 2] += np.array([width - 1, height - 1]) / 2 - centre
-    return cv2.warpAffine(
-        crop, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
-    )
+    return cv2.warpAffine(crop, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _main_parts(mask: np.ndarray) -> np.ndarray:

@@ -14,9 +14,7 @@ def _probability(logits: np.ndarray) -> np.ndarray:
     return (1 + np.tanh(logits.astype(float) / 2)) / 2
 
 
-def both_ways(
-    network: Network, crops: Sequence[np.ndarray], size: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray]:
+def both_ways(network: Network, crops: Sequence[np.ndarray], size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """A network's output for crops stretched to `size`, and for their mirror images."""
     stretched = [resize(crop, *size) for crop in crops]
     output = network(np.stack([view for crop in stretched for view in (crop, cv2.flip(crop, 1))]))[0]

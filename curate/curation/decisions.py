@@ -12,38 +12,29 @@ from curate.curation import duplicates
 from curate.store.schema import BOX
 
 MIN_OVERLAP = 0.5
+_SAME_PICTURE = 24  # differing bits of the perceptual hash, as after saving a photo again
 
 
-def match_decisions(
-    lines: pd.DataFrame, ears: pd.DataFrame, photos: pd.DataFrame
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+def match_decisions(lines: pd.DataFrame, ears: pd.DataFrame, photos: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The standing `decision` and `side` by ear row, and the lines that fit no ear.
 
     A line fits the ear that it overlaps most in the same picture, so it follows a box that new weights moved.
     """
     folder_known = ears.folder.isin(lines.folder.unique())
-    candidates = ears.loc[folder_known, ["ear_id", "folder", "file_img", "photo", *BOX]].reset_index(
-        names="row"
-    )
+    candidates = ears.loc[folder_known, ["ear_id", "folder", "file_img", "photo", *BOX]].reset_index(names="row")
     named = lines.reset_index(names="line")
     by_id = named.drop(columns=["folder", "file_img"]).merge(
         ears.loc[ears.ear_id.isin(lines.ear_id.unique()), ["ear_id", "photo", *BOX]].reset_index(names="row"),
         on="ear_id",
         suffixes=("", "_now"),
     )
-    by_name = named[~named.line.isin(by_id.line)].merge(
-        candidates, on=["folder", "file_img"], suffixes=("", "_now")
-    )
+    by_name = named[~named.line.isin(by_id.line)].merge(candidates, on=["folder", "file_img"], suffixes=("", "_now"))
     pairs = pd.concat([by_id, by_name], ignore_index=True)
     then, now = pairs[BOX].to_numpy(float), pairs[[f"{name}_now" for name in BOX]].to_numpy(float)
     shared = (np.minimum(then[:, 2:], now[:, 2:]) - np.maximum(then[:, :2], now[:, :2])).clip(0).prod(1)
-    pairs["overlap"] = shared / (
-        (then[:, 2:] - then[:, :2]).prod(1) + (now[:, 2:] - now[:, :2]).prod(1) - shared
-    )
+    pairs["overlap"] = shared / ((then[:, 2:] - then[:, :2]).prod(1) + (now[:, 2:] - now[:, :2]).prod(1) - shared)
     hashes = (pairs.perceptual_hash, photos.perceptual_hash.take(pairs.photo))
-    same_picture = (
-        duplicates.distance(*map(duplicates.as_words, hashes), mirrored=False) <= duplicates.MAX_DISTANCE
-    )
+    same_picture = duplicates.distance(*map(duplicates.as_words, hashes), mirrored=False) <= _SAME_PICTURE
     pairs = pairs[same_picture & (pairs.overlap >= MIN_OVERLAP)]
     pairs = pairs.sort_values(["line", "overlap"]).drop_duplicates("line", keep="last")
     undone = pairs.line.where(pairs.decision == "undo").groupby(pairs.row).transform("max")
@@ -51,9 +42,7 @@ def match_decisions(
     return standing.groupby(level=0).last(), lines.drop(pairs.line)
 
 
-def match_exclusions(
-    readings: Mapping[str, Sequence[str]], photos: pd.DataFrame
-) -> tuple[np.ndarray, list[str]]:
+def match_exclusions(readings: Mapping[str, Sequence[str]], photos: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
     """Which photos are excluded, and the entries that name nothing. An entry takes its first reading that fits.
 
     A subject's copies of an excluded photo go with it, or one of them would take its place.

@@ -35,11 +35,7 @@ class Photo:
 
     @cached_property
     def pixels(self) -> np.ndarray:
-        return (
-            self._load()
-            if self._load and self.preview.shape[:2] != (self.height, self.width)
-            else self.preview
-        )
+        return self._load() if self._load and self.preview.shape[:2] != (self.height, self.width) else self.preview
 
 
 @dataclass(frozen=True)
@@ -72,23 +68,17 @@ class CompactDetector:
         found: list[list[Detection]] = [[] for _ in photos]
         if not candidates:
             return found
-        windows, regions = zip(
-            *(_window(photos[index].pixels, box) for index, _, box in candidates), strict=True
-        )
+        windows, regions = zip(*(_window(photos[index].pixels, box) for index, _, box in candidates), strict=True)
         views = np.stack([view for window in windows for view in (window, cv2.flip(window, 1))])
         outputs = [output.reshape(-1, 2, *output.shape[1:]) for output in self.inspect(views)]
-        for (index, first_score, _), region, scores, *output in zip(
-            candidates, regions, *outputs, strict=True
-        ):
+        for (index, first_score, _), region, scores, *output in zip(candidates, regions, *outputs, strict=True):
             score = (first_score + float(scores.sum())) / 3
             if score >= self.min_score and (ear := _detection(photos[index], score, region, *output)):
                 found[index].append(ear)
         return [
             [
                 ears[best]
-                for best in _distinct(
-                    np.array([ear.box for ear in ears]), np.array([ear.score for ear in ears])
-                )
+                for best in _distinct(np.array([ear.box for ear in ears]), np.array([ear.score for ear in ears]))
             ]
             for ears in found
         ]
@@ -101,15 +91,11 @@ class CompactDetector:
                 height, width = (max(1, round(side * scale)) for side in (photo.height, photo.width))
                 small = resize(photo.preview, height, width)
                 padded = cv2.copyMakeBorder(small, 0, -height % 32, 0, -width % 32, cv2.BORDER_CONSTANT)
-                by_shape[padded.shape].append(
-                    (index, padded, (photo.width / width, photo.height / height) * 2)
-                )
+                by_shape[padded.shape].append((index, padded, (photo.width / width, photo.height / height) * 2))
         rows = defaultdict(list)
         for shape in sorted(by_shape):
             indices, images, factors = zip(*by_shape[shape], strict=True)
-            for index, factor, scores, boxes in zip(
-                indices, factors, *self.search(np.stack(images)), strict=True
-            ):
+            for index, factor, scores, boxes in zip(indices, factors, *self.search(np.stack(images)), strict=True):
                 rows[index].append(
                     np.column_stack([scores, boxes * factor])[scores >= self.min_score * _CANDIDATE_SHARE]
                 )
@@ -165,9 +151,7 @@ def _detection(
     if x2 <= x or y2 <= y:
         return None
     total = np.zeros((y2 - y, x2 - x), np.float32)
-    for mask, (left, top, right, bottom) in zip(
-        (masks[0], cv2.flip(masks[1], 1)), in_photo(covered), strict=True
-    ):
+    for mask, (left, top, right, bottom) in zip((masks[0], cv2.flip(masks[1], 1)), in_photo(covered), strict=True):
         step_x, step_y = (right - left) / mask.shape[1], (bottom - top) / mask.shape[0]
         matrix = np.array([[step_x, 0, left - x + (step_x - 1) / 2], [0, step_y, top - y + (step_y - 1) / 2]])
         total += cv2.warpAffine(mask, matrix, total.shape[::-1])

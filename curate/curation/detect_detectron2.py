@@ -65,11 +65,7 @@ def detect(model: Any, config: Any, photos: Sequence[Photo], batch_size: int) ->
 
 def _detections(instances: Any, photo: Photo) -> list[Detection]:
     limits = np.array((photo.width, photo.height) * 2)
-    boxes = (
-        (instances.pred_boxes.tensor.numpy() * limits / (instances.image_size[::-1] * 2))
-        .round()
-        .clip(0, limits)
-    )
+    boxes = (instances.pred_boxes.tensor.numpy() * limits / (instances.image_size[::-1] * 2)).round().clip(0, limits)
     masks = instances.pred_masks[:, 0].float().numpy()
     return [
         Detection((x, y, x2, y2), score, cv2.resize(mask, (x2 - x, y2 - y)) >= 0.5)

@@ -1,4 +1,10 @@
-"""Find the same picture again: rescaled, recompressed or mirrored."""
+"""Find the same picture again: rescaled, recompressed, mirrored, or cut a little differently.
+
+A perceptual hash proposes pairs. Unless the hashes are nearly equal, thumbnails decide: a hash cannot tell a
+recut copy from a studio's next shot of the same person.
+"""
+
+from collections.abc import Callable
 
 import cv2
 import numpy as np
@@ -7,24 +13,50 @@ import pyarrow as pa
 
 from curate.curation.geometry import resize
 
-MAX_DISTANCE = 28  # differing bits, of 256
+# Differing bits, of 256: a copy for sure; worth a closer look within a subject; and across subjects.
+SURE_DISTANCE, SUBJECT_DISTANCE, SET_DISTANCE = 12, 64, 40
+MIN_AGREEMENT = 0.82  # the London Set's different photos reach 0.79
 _ODD_COLUMNS = np.uint64(0x5555555555555555)  # mirroring negates the odd horizontal frequencies
 _BANDS, _BAND_BITS, _SUBJECT_BAND_BITS, _NEIGHBOURS = 16, 24, 8, 8
+# For pairs of photo numbers, and whether each second one is mirrored: whether they are the same picture.
+Confirm = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-def perceptual_hash(pixels: np.ndarray) -> str:
-    """The signs of the 16×16 lowest frequencies of the grey picture, as 64 hex digits."""
-    grey = cv2.cvtColor(resize(pixels, 128, 128), cv2.COLOR_RGB2GRAY).astype(np.float32)
-    return np.packbits(cv2.dct(resize(grey, 64, 64))[:16, :16] > 0).tobytes().hex()
+def thumbnail(pixels: np.ndarray) -> np.ndarray:
+    return resize(cv2.cvtColor(resize(pixels, 128, 128), cv2.COLOR_RGB2GRAY), 64, 64)
+
+
+def perceptual_hash(small: np.ndarray) -> str:
+    """The signs of a thumbnail's 16×16 lowest frequencies, as 64 hex digits."""
+    return np.packbits(cv2.dct(small.astype(np.float32))[:16, :16] > 0).tobytes().hex()
+
+
+def agreement(first: np.ndarray, second: np.ndarray) -> float:
+    """Lay one thumbnail over the other, and say how well their fine detail agrees where it agrees least; 1 is fully."""
+
+    def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+        return cv2.GaussianBlur(values, (0, 0), sigma)
+
+    first, second, shift = first.astype(np.float32), second.astype(np.float32), np.eye(2, 3, dtype=np.float32)
+    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 1e-4)
+    try:
+        _, matrix = cv2.findTransformECC(first, second, shift, cv2.MOTION_AFFINE, stop, np.ones((64, 64), np.uint8), 3)
+    except cv2.error:  # they do not line up at all
+        return 0.0
+    second = cv2.warpAffine(
+        second, matrix, (64, 64), flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, borderMode=cv2.BORDER_REPLICATE
+    )
+    one, other = (blurred(picture, 0.7) - blurred(picture, 1.5) for picture in (first, second))
+    inner = np.s_[8:-8, 8:-8]
+    other = other * one[inner].std() / max(other[inner].std(), 1e-3)
+    residue = blurred((one - other) ** 2, 2.5) / (blurred(one**2 + other**2, 2.5) + 8)
+    return float(1 - residue[inner].max())
 
 
 def as_words(hashes: pd.Series) -> np.ndarray:
     """(hashes, 4) unsigned 64-bit words."""
     texts = pa.array(hashes, pa.large_string())
-    parts = [
-        bytes.fromhex("".join(texts[start : start + 2**16].to_pylist()))
-        for start in range(0, len(texts), 2**16)
-    ]
+    parts = [bytes.fromhex("".join(texts[start : start + 2**16].to_pylist())) for start in range(0, len(texts), 2**16)]
     return np.frombuffer(b"".join(parts), np.uint64).reshape(-1, 4)
 
 
@@ -32,14 +64,10 @@ def distance(first: np.ndarray, second: np.ndarray, mirrored: bool = True) -> np
     """Differing bits between hashes as words; with `mirrored`, the fewer of as is and mirrored."""
     differing = first ^ second
     plain = np.bitwise_count(differing).sum(-1, dtype=np.uint16)
-    return (
-        np.minimum(plain, np.bitwise_count(differing ^ _ODD_COLUMNS).sum(-1, dtype=np.uint16))
-        if mirrored
-        else plain
-    )
+    return np.minimum(plain, np.bitwise_count(differing ^ _ODD_COLUMNS).sum(-1, dtype=np.uint16)) if mirrored else plain
 
 
-def copy_groups(words: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+def copy_groups(words: np.ndarray, subjects: np.ndarray, confirm: Confirm | None = None) -> np.ndarray:
     """A group number for each photo that has a copy, else -1.
 
     Photos are sorted by a sample of the bits that mirroring leaves alone, and compared with their next
@@ -55,9 +83,7 @@ def copy_groups(words: np.ndarray, subjects: np.ndarray) -> np.ndarray:
     for band in range(2 * _BANDS):
         within_subject = band % 2
         sample = np.zeros(len(words), np.uint32)
-        for bit in rng.choice(
-            even, _SUBJECT_BAND_BITS if within_subject else _BAND_BITS, replace=False
-        ).tolist():
+        for bit in rng.choice(even, _SUBJECT_BAND_BITS if within_subject else _BAND_BITS, replace=False).tolist():
             sample = sample << 1 | (octets[bit // 8] >> (7 - bit % 8)) & 1
         keys = subjects << _SUBJECT_BAND_BITS | sample if within_subject else sample.astype(np.uint64)
         packed = np.sort(keys << 32 | np.arange(len(words), dtype=np.uint64))
@@ -65,12 +91,22 @@ def copy_groups(words: np.ndarray, subjects: np.ndarray) -> np.ndarray:
         for step in range(1, _NEIGHBOURS + 1):
             pairs = np.flatnonzero(keys[step:] == keys[:-step])
             first, second = ranked[pairs], ranked[pairs + step]
-            close = distance(words[first], words[second]) <= MAX_DISTANCE
+            close = distance(words[first], words[second]) <= (SUBJECT_DISTANCE if within_subject else SET_DISTANCE)
             links.append((first[close], second[close]))
         if band % 4 == 3:
             links = [_unique_links(links)]
+    first, second = _unique_links(links)
+    apart = distance(words[first], words[second])
+    copies = apart <= SURE_DISTANCE
+    labels = _components(len(words), first[copies], second[copies])
+    if confirm:  # one look at each pair of groups is enough
+        ends = pd.DataFrame({"apart": apart, "first": first, "second": second, "a": labels[first], "b": labels[second]})
+        looks = ends[ends.a != ends.b].sort_values(["apart", "first", "second"]).drop_duplicates(["a", "b"]).index
+        mirrored = distance(words[first[looks]], words[second[looks]], mirrored=False) > apart[looks]
+        copies[looks] = confirm(order[first[looks]], order[second[looks]], mirrored)
+        labels = _components(len(words), first[copies], second[copies])
     groups = np.empty(len(words), np.int32)
-    groups[order] = _components(len(words), *_unique_links(links))
+    groups[order] = np.where(np.bincount(labels)[labels] > 1, labels, -1)
     return groups
 
 
@@ -84,11 +120,11 @@ def _components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray
     from scipy.sparse import coo_array, csgraph  # workers import this module, and never need SciPy
 
     if not len(first):
-        return np.full(count, -1)
+        return np.arange(count)
     labels = csgraph.connected_components(
         coo_array((np.ones(len(first), bool), (first, second)), (count, count)), False
     )[1]
-    return np.where(np.bincount(labels)[labels] > 1, labels, -1)
+    return labels
 
 
 def worse_copies(photos: pd.DataFrame, usable_ears: np.ndarray) -> np.ndarray:

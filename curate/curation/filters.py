@@ -19,9 +19,7 @@ def verdicts(
     With `as_released`, the ears come from a release, whose filters have been applied already.
     """
     photo = ears.photo.to_numpy()
-    failures, owner_doubtful = (
-        ({}, np.zeros(len(ears), bool)) if as_released else _automatic(ears, photos, rules)
-    )
+    failures, owner_doubtful = ({}, np.zeros(len(ears), bool)) if as_released else _automatic(ears, photos, rules)
     keep, reject, reviewed = (np.zeros(len(ears), bool) for _ in range(3))
     keep[standing.index[standing.decision == "keep"]] = True
     reject[standing.index[standing.decision == "reject"]] = True
@@ -50,9 +48,7 @@ def verdicts(
     )
 
 
-def _automatic(
-    ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _automatic(ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules) -> tuple[dict[str, np.ndarray], np.ndarray]:
     failures = {
         "ear_score": (ears.ear_nonear < rules.min_ear_score).to_numpy(),
         "size": (np.minimum(ears.height, ears.width) < rules.min_size).to_numpy(),

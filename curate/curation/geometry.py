@@ -8,9 +8,7 @@ import numpy as np
 Box = tuple[int, int, int, int]
 
 
-def overlaps(
-    first: np.ndarray, second: np.ndarray, over: Literal["union", "smaller"] = "union"
-) -> np.ndarray:
+def overlaps(first: np.ndarray, second: np.ndarray, over: Literal["union", "smaller"] = "union") -> np.ndarray:
     """The shared area of each of `first` with each of `second`, over their union or the smaller box."""
     a, b = np.asarray(first, float).reshape(-1, 1, 4), np.asarray(second, float).reshape(1, -1, 4)
     shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)

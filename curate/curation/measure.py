@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import cv2
 import numpy as np
 
 from curate.curation import crops, masks
 from curate.curation.align import Aligner, Alignment
 from curate.curation.classify import EarClassifier, SideClassifier
 from curate.curation.detect import Detector, Photo
-from curate.curation.duplicates import perceptual_hash
+from curate.curation.duplicates import perceptual_hash, thumbnail
 from curate.curation.geometry import Box, cut
 from curate.sources import pixels
 from curate.sources.photos import PhotoFile, printable
@@ -68,21 +69,18 @@ class Measurer:
                     continue
             with self._timed("hash"):
                 row = photo_row(file, "ok", data) | {"photo_height": size[0], "photo_width": size[1]}
-                row["perceptual_hash"] = perceptual_hash(preview)
+                small = thumbnail(preview)
+                row["perceptual_hash"] = perceptual_hash(small)
+                row["thumbnail"] = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
             batch.append((file, row, Photo(preview, size, partial(pixels.decode, data))))
-            if (
-                len(batch) >= self.batch_size
-                or sum(photo.height * photo.width for *_, photo in batch) > _BATCH_PIXELS
-            ):
+            if len(batch) >= self.batch_size or sum(photo.height * photo.width for *_, photo in batch) > _BATCH_PIXELS:
                 yield from self._batch(batch)
                 batch = []
         yield from self._batch(batch)
 
     def _batch(self, batch: Sequence[tuple[PhotoFile, Row, Photo]]) -> Iterator[Row]:
         with self._timed("detect"):
-            found = (
-                self._detected(batch) if self.detector else [_released(file, row) for file, row, _ in batch]
-            )
+            found = self._detected(batch) if self.detector else [_released(file, row) for file, row, _ in batch]
         ears, bare, wide = [], [], []
         with self._timed("crop"):
             for (file, row, photo), photo_ears in zip(batch, found, strict=True):
@@ -101,12 +99,8 @@ class Measurer:
             sides, certainties = self.side_classifier(bare)
         with self._timed("align"):
             alignments = self.aligner(bare)
-        for ear, chance, side, certainty, alignment in zip(
-            ears, chances, sides, certainties, alignments, strict=True
-        ):
-            points = np.array([alignment.top, alignment.bottom, alignment.centre]) + np.array(
-                [ear["x"], ear["y"]]
-            )
+        for ear, chance, side, certainty, alignment in zip(ears, chances, sides, certainties, alignments, strict=True):
+            points = np.array([alignment.top, alignment.bottom, alignment.centre]) + np.array([ear["x"], ear["y"]])
             measured = dict(zip(ALIGNMENT, np.append(points, alignment.size).round(2).tolist(), strict=True))
             measured |= {"ear_nonear": round(float(chance), 4), "angle": round(alignment.angle, 2)}
             # What a release says of an ear stands.

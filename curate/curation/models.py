@@ -28,9 +28,7 @@ def _network(path: Path, kind: str, digest: str, entry: str, runtime: Runtime) -
 
 
 def _crop_network(folder: ModelFolder, runtime: Runtime) -> tuple[Network, tuple[int, int]]:
-    return _network(folder.path, folder.config["kind"], folder.digest(), "crop", runtime), tuple(
-        folder.config["size"]
-    )
+    return _network(folder.path, folder.config["kind"], folder.digest(), "crop", runtime), tuple(folder.config["size"])
 
 
 def load_detector(

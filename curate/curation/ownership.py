@@ -10,8 +10,9 @@ import pandas as pd
 
 FACE_REACH = 1.1  # from an ear to the middle of its face, in ear heights
 EDGE = 0.15  # of the photo's width or height
-STRANGER_OFFSET, DOUBTFUL_OFFSET = 0.25, 0.2  # of the implied face from the photo's middle, in photo widths
+STRANGER_OFFSET, DOUBTFUL_OFFSET = 0.24, 0.2  # of the implied face from the photo's middle, in photo widths
 SURE_SIDE = 0.7
+SQUAT = 1.25  # below this height / width, hair hides the top of an ear, and its width tells its size
 
 
 def judge(ears: pd.DataFrame, photos: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +24,8 @@ def judge(ears: pd.DataFrame, photos: pd.DataFrame) -> tuple[np.ndarray, np.ndar
 
     width, height = of_photo("width"), of_photo("height")
     x, y = ((ears[start] + ears[end]).to_numpy(np.float32) / 2 for start, end in (("x", "x2"), ("y", "y2")))
-    size = (ears.y2 - ears.y).to_numpy(np.float32)
+    size, breadth = ((ears[end] - ears[start]).to_numpy(np.float32) for start, end in (("y", "y2"), ("x", "x2")))
+    size = np.where(size < SQUAT * breadth, 2 * breadth, size)
     boxed = np.isfinite(of_photo("face_x"))
     face_width, face_height = of_photo("face_width"), of_photo("face_height")
     across = x - np.where(boxed, of_photo("face_x") + face_width / 2, width / 2)
@@ -44,21 +46,12 @@ def judge(ears: pd.DataFrame, photos: pd.DataFrame) -> tuple[np.ndarray, np.ndar
     misfit = np.hypot(offset, down / 2) / width - 0.5 * size / height
     anchor = _best_of_photo(photo, misfit + 10 * stranger)
     larger = np.maximum(size, size[anchor])
-    gap = (x - x[anchor]) * side / larger
-    pairs = (
-        (side != side[anchor])
-        & (gap > 1)
-        & (gap < 5)
-        & (np.abs(y - y[anchor]) < 0.6 * larger + 0.4 * np.abs(x - x[anchor]))
-    )
-    # Hair can hide most of an ear, so a pair that straddles the middle evenly may be farther apart.
-    pairs |= (
-        (side != side[anchor])
-        & (gap > 1)
-        & (np.abs(across + across[anchor]) < 0.15 * width)
-        & (np.abs(y - y[anchor]) < 0.15 * height)
-    )
-    pairs &= ~stranger[anchor] & ~(boxed & stranger)
+    gap, tilt = (x - x[anchor]) * side, np.abs(y - y[anchor])
+    # A head that shows one ear broadside hides the other, so the two widths together are bounded.
+    one_head = (gap < 4 * larger) & (breadth + breadth[anchor] < 1.05 * larger) & ~stranger
+    # Hair can hide most of both ears; then their straddling the middle evenly is what tells.
+    straddling = (np.abs(across + across[anchor]) < 0.15 * width) & ~(boxed & stranger)
+    pairs = (side != side[anchor]) & (gap > larger) & (tilt < 0.5 * gap) & (one_head | straddling) & ~stranger[anchor]
     index = np.arange(len(ears))
     partner = pairs & (_best_of_photo(photo, np.where(pairs, misfit, np.inf)) == index)
     own = ((anchor == index) & ~stranger) | partner

@@ -9,9 +9,7 @@ from curate.curation.align import Aligner, Alignment, upright
 from curate.curation.geometry import resize
 
 
-def turn_upright(
-    crops: Sequence[np.ndarray], known: Sequence[Alignment | None], aligner: Aligner
-) -> list[np.ndarray]:
+def turn_upright(crops: Sequence[np.ndarray], known: Sequence[Alignment | None], aligner: Aligner) -> list[np.ndarray]:
     """`known` holds what this same aligner found earlier, where it has seen a crop."""
     alignments = [alignment for alignment in known if alignment]
     if len(alignments) < len(crops):
@@ -21,9 +19,7 @@ def turn_upright(
 
 def fitted_shape(shape: Sequence[int], size: tuple[int, int], padding: str) -> tuple[int, int]:
     scale = min(size[0] / shape[0], size[1] / shape[1])
-    return (
-        size if padding == "stretch" else (max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale)))
-    )
+    return size if padding == "stretch" else (max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale)))
 
 
 def fit(crop: np.ndarray, size: tuple[int, int], padding: str) -> np.ndarray:

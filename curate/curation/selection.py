@@ -21,30 +21,22 @@ def assign_splits(photos: pd.DataFrame, rules: Rules) -> pd.Series:
     if not missing.any():
         return photos.source_split
     codes, folders = pd.factorize(photos.folder)
-    drawn = pd.Series(
-        np.where(lots(folders, rules.seed) < rules.test_share, "test", "train"), folders, dtype="str"
-    )
+    drawn = pd.Series(np.where(lots(folders, rules.seed) < rules.test_share, "test", "train"), folders, dtype="str")
     drawn.update(photos[~missing].groupby("folder").source_split.min())
     return photos.source_split.fillna(drawn.take(codes).set_axis(photos.index))
 
 
 def select(ears: pd.DataFrame, genders: pd.Series, rules: Rules) -> tuple[np.ndarray, dict[str, Any]]:
     """Which of these usable ears are in the final release, and a record of the choice."""
-    shapes = pd.DataFrame(
-        {"size": np.log(ears.height.astype(float) * ears.width) / 2, "ratio": np.log(ears.ratio)}
-    )
+    shapes = pd.DataFrame({"size": np.log(ears.height.astype(float) * ears.width) / 2, "ratio": np.log(ears.ratio)})
     in_train, in_test = (ears.split == "train").to_numpy(), (ears.split == "test").to_numpy()
     train = shapes[in_train].groupby(ears.folder[in_train])
     spread = train.std(ddof=0).round(9)[train.size() >= rules.min_train_ears]
-    trained = (
-        spread.rank().sum(axis=1).sort_values(ascending=False, kind="stable").index[: rules.train_subjects]
-    )
+    trained = spread.rank().sum(axis=1).sort_values(ascending=False, kind="stable").index[: rules.train_subjects]
 
     counts = ears.folder[in_test].value_counts()
     eligible = counts.index[(counts >= rules.min_test_ears) & ~counts.index.isin(trained)]
-    test = pd.DataFrame(
-        {"lot": lots(eligible, rules.seed), "gender": genders.reindex(eligible).fillna("")}, eligible
-    )
+    test = pd.DataFrame({"lot": lots(eligible, rules.seed), "gender": genders.reindex(eligible).fillna("")}, eligible)
     test["turn"] = test.groupby("gender").lot.rank()  # the genders take turns
     tested = test.sort_values(["turn", "lot"]).index[: rules.test_subjects]
 

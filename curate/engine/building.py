@@ -56,11 +56,7 @@ def build(settings: BuildSettings) -> dict[str, Any]:
     _check_out(run, settings, source)
     run.fs.makedirs(run.path, exist_ok=True)
     with locked(run):
-        earlier = (
-            run.info()
-            if run.exists(INFO)
-            else {"id": uuid.uuid4().hex, "exclusions": [], "erased_shards": []}
-        )
+        earlier = run.info() if run.exists(INFO) else {"id": uuid.uuid4().hex, "exclusions": [], "erased_shards": []}
         info = _start(run, earlier, settings, source, dict(zip(KINDS, digests, strict=True)))
         exclusions.add(run, to_exclude)
         if set(info["exclusions"]) - set(exclusions.read(run)):  # their crops have to be made again
@@ -69,9 +65,7 @@ def build(settings: BuildSettings) -> dict[str, Any]:
             info |= {"exclusions": [], "erased_shards": []}
         root = source.root.url if source.root and not source.is_archive else None
         sizes = () if release else settings.search_sizes
-        job = Job(
-            __version__, run.url, info["id"], root, models, digests, sizes, settings.device, settings.runtime
-        )
+        job = Job(__version__, run.url, info["id"], root, models, digests, sizes, settings.device, settings.runtime)
         with BuildProgress(source, total) as progress:
             outcome = measuring.measure(run, job, settings, cut_shards(files, job), progress.advance)
         started = time.perf_counter()
@@ -84,7 +78,7 @@ def build(settings: BuildSettings) -> dict[str, Any]:
         measuring.remember_checked(run, outcome.names)
         info["last_build"]["driver_seconds"] = round(time.perf_counter() - started, 2)
         run.write_info(info)
-    if release and not settings.limit:
+    if release is not None and not settings.limit:
         _check_rebuilt(release, info, source)
     return info
 
@@ -162,9 +156,7 @@ _WHY_MISSING = "check --root and --source, and that no spreadsheet has changed n
 
 def _check_rebuilt(release: Release, info: dict[str, Any], source: Source) -> None:
     if missing := release.missing():
-        raise CurateError(
-            f"the run lacks {len(missing)} of the release's photos, such as {missing[0]}; {_WHY_MISSING}"
-        )
+        raise CurateError(f"the run lacks {len(missing)} of the release's photos, such as {missing[0]}; {_WHY_MISSING}")
     if unreadable := info["funnel"]["unreadable"]:
         counts = ", ".join(f"{count} {status}" for status, count in unreadable.items())
         raise CurateError(

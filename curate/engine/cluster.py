@@ -59,10 +59,7 @@ def local_workers(settings: BuildSettings, gpus: list[str]) -> list[dict[str, An
     if not gpus:
         return [{"nthreads": 1}] * count
     threads = max(2, min(8, CPU_COUNT // count))
-    return [
-        {"nthreads": threads, "env": {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]}}
-        for index in range(count)
-    ]
+    return [{"nthreads": threads, "env": {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]}} for index in range(count)]
 
 
 def _local(settings: BuildSettings, stack: contextlib.ExitStack) -> SpecCluster:
@@ -86,12 +83,8 @@ def _slurm(settings: BuildSettings) -> Any:
     try:
         from dask_jobqueue import SLURMCluster
     except ImportError as error:
-        raise InputError(
-            'a Slurm recipe needs dask-jobqueue; in the clone, run: pip install ".[slurm]"'
-        ) from error
-    options = {
-        "scheduler_options": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    } | settings.slurm.options
+        raise InputError('a Slurm recipe needs dask-jobqueue; in the clone, run: pip install ".[slurm]"') from error
+    options = {"scheduler_options": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}} | settings.slurm.options
     cluster = SLURMCluster(**options)
     cluster.scale(jobs=settings.slurm.jobs)
     return cluster

@@ -57,9 +57,7 @@ def open_run(url: str | Path) -> Run:
 def _measured_info(run: Run) -> dict[str, Any]:
     info = run.info()
     if info["state"] == "measuring":
-        raise InputError(
-            f"the build of {run} is not finished; run the same curate build command to finish it"
-        )
+        raise InputError(f"the build of {run} is not finished; run the same curate build command to finish it")
     return info
 
 
@@ -95,11 +93,11 @@ def decide(run: Run, info: dict[str, Any]) -> dict[str, Any]:
     ears = pd.concat([ears, verdicts], axis=1)
     ears["selected"], chosen = _select(ears, photos, rules, info["as_released"])
 
-    gone = run.rows(EARS, np.flatnonzero(excluded[ears.photo]), ["ear_id", "shard"])
+    gone = run.rows(IMAGES, np.flatnonzero(excluded), ["path", "shard"])
     info = info | {"state": "deciding", "exclusions": entries, "erased_shards": sorted(set(gone.shard))}
     run.write_info(info)
     for name, group in gone.groupby("shard"):
-        shards.erase(run, name, set(group.ear_id))
+        shards.erase(run, name, set(group.path))
     if (excluded & ~before.excluded.fillna(False).to_numpy(bool)).any() and run.exists(REVIEW_CACHE):
         shutil.rmtree(run.join(REVIEW_CACHE), ignore_errors=True)
     if excluded.any():

@@ -126,11 +126,7 @@ def _identities(subjects: pd.Series, origin: str) -> pd.Series:
     def identity(subject: str) -> str:
         if match := re.fullmatch(r"(n\d{6})(_left|_right)?", subject.lower()):
             return f"vggface2/{match[1]}"
-        if (
-            subject.isdigit()
-            and origin in ("awe", "awex", "uerc2023")
-            and int(subject) <= benchmarks.AWE_SUBJECTS
-        ):
+        if subject.isdigit() and origin in ("awe", "awex", "uerc2023") and int(subject) <= benchmarks.AWE_SUBJECTS:
             return f"awe/{int(subject)}"
         words = re.split(r"[\s_]+", subject.casefold())
         is_name = len(words) > 1 and all(word.isalpha() and len(word) > 1 for word in words)

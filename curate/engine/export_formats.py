@@ -74,7 +74,8 @@ def write_coco(run: Run, settings: ExportSettings, out: Path) -> int:
     for split, group in ears[ears[flag]].groupby("split"):
         with (out / f"{split}.json").open("w") as file:
             file.write(
-                '{"info": {"description": "Model-labelled ears, made with earcurate"}, "categories": [{"id": 1, "name": "ear"}],\n'
+                '{"info": {"description": "Model-labelled ears, made with earcurate"}, '
+                '"categories": [{"id": 1, "name": "ear"}],\n'
             )
             photos = run.rows(IMAGES, group.photo, ["path", "width", "height"])
             images = (
@@ -88,9 +89,7 @@ def write_coco(run: Run, settings: ExportSettings, out: Path) -> int:
                 for row in batch.filter(batch[flag]).to_pylist()
                 if row["split"] == split
             )
-            _write_list(
-                file, "annotations", (_annotation(number, row) for number, row in enumerate(rows, 1)), "}"
-            )
+            _write_list(file, "annotations", (_annotation(number, row) for number, row in enumerate(rows, 1)), "}")
     return int(ears[flag].sum())
 
 

@@ -23,17 +23,13 @@ def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
         raise InputError("--aligned and --classes are for the formats imagefolder and webdataset")
     out = settings.out.expanduser().resolve()
     if out.exists() and not _replaceable(out):
-        raise InputError(
-            f"{settings.out} holds something other than an unchanged export; choose another --out"
-        )
+        raise InputError(f"{settings.out} holds something other than an unchanged export; choose another --out")
     run = open_run(settings.run)
     out.parent.mkdir(parents=True, exist_ok=True)
     with locked(run, wait=5), tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
         info = run.info()
         if info["state"] != "complete":
-            raise InputError(
-                f"the build of {run} is not finished; run the same curate build command to finish it"
-            )
+            raise InputError(f"the build of {run} is not finished; run the same curate build command to finish it")
         if settings.final and info["selection"]["problem"]:
             raise InputError(f"{run} has no final release: {info['selection']['problem']}")
         staged = Path(scratch, "new")

@@ -15,9 +15,7 @@ def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame) -> dict[str, Any]:
     by_subject = yielded.ears.groupby([photos.gender, photos.folder]).agg(["size", "sum"])
     return {
         "photos": len(photos),
-        "unreadable": {
-            status: int(count) for status, count in photos.status.value_counts().items() if status != "ok"
-        },
+        "unreadable": {status: int(count) for status, count in photos.status.value_counts().items() if status != "ok"},
         "photos_with_an_ear": int((photos.detections > 0).sum()),
         "ears": len(ears),
         "dropped": {reason: int(dropped.get(reason, 0)) for reason in REASONS},
@@ -79,15 +77,14 @@ def warnings(info: dict[str, Any]) -> list[str]:
     if problem := info["selection"]["problem"]:
         found.append(f"No final release: {problem}.")
     if count := info["unmatched_decisions"]:
-        found.append(
-            f"{count} review decisions fit no ear now; they are kept, and listed in unmatched_decisions.csv."
-        )
+        found.append(f"{count} review decisions fit no ear now; they are kept, and listed in unmatched_decisions.csv.")
     if unknown := info["unmatched_exclusions"]:
         found.append(
             f"{len(unknown)} lines of the exclusion list name nothing in this run: {', '.join(map(repr, unknown[:5]))}."
         )
     if count := info["funnel"]["copies_elsewhere"]:
         found.append(
-            f"{count} photos have a copy under another subject or split; they stay out of the final release until reviewed."
+            f"{count} photos have a copy under another subject or split; "
+            "they stay out of the final release until reviewed."
         )
     return found

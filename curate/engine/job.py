@@ -32,7 +32,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Shard:
-    """`key` covers which photos and how they are measured; `name` adds the state of their files."""
+    """`key` covers the first photo and how photos are measured; `name` adds all the files and their state."""
 
     key: str
     name: str
@@ -55,9 +55,7 @@ def cut_shards(files: Iterable[PhotoFile], job: Job) -> Iterator[Shard]:
         for file in files:
             batch.append(file)
             size += file.size
-            at_boundary = (
-                len(batch) >= _LEAST_PHOTOS and zlib.crc32(repr(file.place).encode()) % _LEAST_PHOTOS == 0
-            )
+            at_boundary = len(batch) >= _LEAST_PHOTOS and zlib.crc32(repr(file.place).encode()) % _LEAST_PHOTOS == 0
             if at_boundary or len(batch) >= _MOST_PHOTOS or size >= _MOST_BYTES:
                 yield _shard(batch, job)
                 batch, size = [], 0
@@ -70,15 +68,10 @@ def cut_shards(files: Iterable[PhotoFile], job: Job) -> Iterator[Shard]:
 
 
 def _shard(files: list[PhotoFile], job: Job) -> Shard:
-    key = _digest(
-        [
-            MEASURE_VERSION,
-            job.digests,
-            job.search_sizes,
-            [(file.path, file.place, file.released) for file in files],
-        ]
-    )
-    return Shard(key, f"{key}-{_digest([(file.size, file.stamp) for file in files])}", tuple(files))
+    released = [(file.path, file.released) for file in files if file.released]
+    key = _digest([MEASURE_VERSION, job.digests, job.search_sizes, files[0].path, files[0].place, released])
+    state = _digest([(file.path, file.place, file.size, file.stamp) for file in files])
+    return Shard(key, f"{key}-{state}", tuple(files))
 
 
 def _digest(value: object) -> str:

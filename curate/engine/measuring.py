@@ -21,7 +21,7 @@ _ISOLATED_ATTEMPTS = 5
 @dataclass
 class Outcome:
     names: list[str] = field(default_factory=list)  # every shard of the source, in order
-    measured: int = 0  # photos in the shards that had to be made
+    measured: int = 0  # photos that could not be reused
     seconds: Counter[str] = field(default_factory=Counter)
 
 
@@ -101,11 +101,9 @@ class _Feeder:
             return
         shard, earlier, deaths = self.running.pop(future)
         if future.status == "cancelled":
-            raise CurateError(
-                "the connection to the scheduler was lost; the same command continues from here"
-            )
+            raise CurateError("the connection to the scheduler was lost; the same command continues from here")
         try:
-            self.outcome.seconds.update(future.result())
+            measured, seconds = future.result()
         except KilledWorker as error:
             if deaths >= _ISOLATED_ATTEMPTS:
                 raise CurateError(
@@ -113,7 +111,8 @@ class _Feeder:
                 ) from error
             self._submit(shard, earlier, deaths + 1)
             return
-        self.outcome.measured += len(shard.files)
+        self.outcome.measured += measured
+        self.outcome.seconds.update(seconds)
         self.advance(len(shard.files), False)
 
 

@@ -44,9 +44,7 @@ def write_report(run: Run, info: dict[str, Any], ears: pd.DataFrame, photos: pd.
         if reason != "excluded"
     }
     samples = {
-        title: _across_subjects(ears, np.flatnonzero(chosen))
-        for title, chosen in groups.items()
-        if chosen.any()
+        title: _across_subjects(ears, np.flatnonzero(chosen)) for title, chosen in groups.items() if chosen.any()
     }
     shown = run.rows(
         EARS,
@@ -54,12 +52,8 @@ def write_report(run: Run, info: dict[str, Any], ears: pd.DataFrame, photos: pd.
         ["ear_id", "shard", "folder", "file_img", "side", "ear_nonear", "height", "width"],
     )
     tiles = {ear.Index: {"ear": ear, "jpeg": _thumbnail(png, ear)} for ear, png in shards.crops(run, shown)}
-    sheets = [
-        (title, int(groups[title].sum()), [tiles[row] for row in rows]) for title, rows in samples.items()
-    ]
-    template = Environment(loader=PackageLoader("curate.engine", "."), autoescape=True).get_template(
-        "report.html"
-    )
+    sheets = [(title, int(groups[title].sum()), [tiles[row] for row in rows]) for title, rows in samples.items()]
+    template = Environment(loader=PackageLoader("curate.engine", "."), autoescape=True).get_template("report.html")
     page = template.render(
         info=info,
         funnel=info["funnel"],
@@ -83,9 +77,7 @@ def _histogram(
         "peak": peak,
         "bars": list(zip((100 * every / peak).round(1), (100 * passed / peak).round(1), strict=True)),
         "ticks": [f"{tick:g}" for tick in np.linspace(low, high, 5)],
-        "thresholds": [
-            round(240 * (value - low) / (high - low), 1) for value in thresholds if low <= value <= high
-        ],
+        "thresholds": [round(240 * (value - low) / (high - low), 1) for value in thresholds if low <= value <= high],
     }
 
 

@@ -1,7 +1,9 @@
 """Gather the shards' measurements into the run's two tables, a few shards at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 
+import cv2
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -37,7 +39,7 @@ def write_photos(run: Run, table: pa.Table, metadata: Mapping[str, bytes]) -> No
             f"the source holds {table['path'][int(repeated.idxmax())]} twice; give --root one copy of the data"
         )
     added = {"source_split": photos.split} | _from_metadata(photos, metadata)
-    added |= _copies(photos.assign(split=added["source_split"]))
+    added |= _copies(run, photos.assign(split=added["source_split"]), table.select(["path", "shard"]))
     for name, values in added.items():
         table = table.append_column(name, pa.array(values, from_pandas=True))
     with run.writer(IMAGES, schema.IMAGES) as writer:
@@ -60,9 +62,7 @@ def _batches(run: Run, names: Iterable[str]) -> Iterator[pa.Table]:
         rows = shards.read(run, name, [*schema.PHOTO_MEASURES.names, *schema.EAR_MEASURES.names])
         paths = rows["path"].to_numpy()
         first = np.append(True, paths[1:] != paths[:-1])
-        parts.append(
-            rows.append_column("shard", pa.repeat(name, len(rows))).append_column("first", pa.array(first))
-        )
+        parts.append(rows.append_column("shard", pa.repeat(name, len(rows))).append_column("first", pa.array(first)))
         size += len(rows)
         if size >= BATCH_ROWS // 4:
             yield pa.concat_tables(parts).combine_chunks()
@@ -79,9 +79,7 @@ def _from_metadata(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> dict[
         known = known.take(codes).set_axis(photos.index)
         added = {"gender": known.gender, "source_split": photos.split.fillna(known.split)}
     boxes = [
-        vggface2_tables.read_face_boxes(data, name)
-        for name, data in metadata.items()
-        if name.startswith("loose_bb")
+        vggface2_tables.read_face_boxes(data, name) for name, data in metadata.items() if name.startswith("loose_bb")
     ]
     if boxes:
         faces = pd.concat(boxes)
@@ -94,12 +92,14 @@ def _from_metadata(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> dict[
     return added
 
 
-def _copies(photos: pd.DataFrame) -> dict[str, pd.Series]:
+def _copies(run: Run, photos: pd.DataFrame, places: pa.Table) -> dict[str, pd.Series]:
     readable = photos.perceptual_hash.notna().to_numpy()
     subjects = pd.factorize(photos.folder, sort=True)[0]
     groups = np.full(len(photos), -1, np.int32)
     groups[readable] = duplicates.copy_groups(
-        duplicates.as_words(photos.perceptual_hash[readable]), subjects[readable]
+        duplicates.as_words(photos.perceptual_hash[readable]),
+        subjects[readable],
+        partial(_same_pictures, run, places.filter(readable)),
     )
     copied = groups >= 0
     homes = pd.Series(subjects * 4 + pd.factorize(photos.split)[0] + 1)[copied]
@@ -109,3 +109,23 @@ def _copies(photos: pd.DataFrame) -> dict[str, pd.Series]:
         "copy_group": pd.Series(groups, dtype="Int32").where(copied),
         "copy_elsewhere": pd.Series(elsewhere),
     }
+
+
+def _same_pictures(
+    run: Run, places: pa.Table, first: np.ndarray, second: np.ndarray, mirrored: np.ndarray
+) -> np.ndarray:
+    same = np.zeros(len(first), bool)
+    for pairs in np.array_split(np.argsort(first), len(first) // 20_000 + 1):
+        jpegs = shards.thumbnails(run, places.take(np.column_stack([first[pairs], second[pairs]]).ravel()))
+        for pair, one, other in zip(pairs, jpegs[0::2], jpegs[1::2], strict=True):
+            if one and other:
+                a, b = (
+                    np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE))
+                    for jpeg in (one, other)
+                )
+                same[pair] = (
+                    duplicates.agreement(a, b[:, ::-1].copy() if mirrored[pair] else b) >= duplicates.MIN_AGREEMENT
+                )
+            else:  # an excluded photo and its copies are erased together, and must stay together
+                same[pair] = one is other
+    return same

@@ -59,8 +59,8 @@ def _steps(job: Job) -> tuple:
     )
 
 
-def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = False) -> dict[str, float]:
-    """Commit the shard and return the seconds spent per stage.
+def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = False) -> tuple[int, dict[str, float]]:
+    """Commit the shard. Returns how many photos had to be measured, and the seconds spent per stage.
 
     Photos whose bytes are as in the shard `earlier` keep their rows. With `isolate`, each photo is measured
     in a child process, so that one which kills it is found and recorded.
@@ -87,10 +87,9 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
     measured = list(isolation.measure_apart(job, changed_photos()) if isolate else measurer(changed_photos()))
     start = time.perf_counter()
     order = {printable(file.path): index for index, file in enumerate(shard.files)}
-    shards.write(
-        run, shard.name, shards.from_rows(sorted(rows + measured, key=lambda row: order[row["path"]]))
-    )
-    return seconds | dict(measurer.seconds) | {"write": time.perf_counter() - start}
+    shards.write(run, shard.name, shards.from_rows(sorted(rows + measured, key=lambda row: order[row["path"]])))
+    seconds |= dict(measurer.seconds) | {"write": time.perf_counter() - start}
+    return len({row["path"] for row in measured}), seconds
 
 
 def measure_photo(job: Job, file: PhotoFile, data: bytes) -> list[Row]:

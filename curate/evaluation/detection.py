@@ -14,9 +14,7 @@ from curate.curation.detect import Detection
 from curate.sources.labelled import LabelledPhoto
 
 
-def average_precision(
-    photos: Sequence[LabelledPhoto], found: Sequence[Sequence[Detection]]
-) -> dict[str, float]:
+def average_precision(photos: Sequence[LabelledPhoto], found: Sequence[Sequence[Detection]]) -> dict[str, float]:
     """Box AP at IoU 0.5 and 0.75 and over 0.5–0.95, and mask AP at 0.5."""
     truth = _as_coco(photos, [photo.ears for photo in photos])
     results = _as_coco(photos, found)

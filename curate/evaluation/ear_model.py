@@ -49,16 +49,12 @@ class EarModel:
         """`align` and `feature_layer` override how the model was trained to be used."""
         self.folder = ModelFolder.open(path, "recogniser")
         config = self.folder.config
-        architecture = Architecture(
-            **config["architecture"] | {"size": tuple(config["architecture"]["size"])}
-        )
+        architecture = Architecture(**config["architecture"] | {"size": tuple(config["architecture"]["size"])})
         if feature_layer and architecture.backbone not in VGGS:
             raise InputError("--feature-layer is for vgg16 and vggear models")
         if device == "cuda" and not torch.cuda.is_available():
             raise InputError("PyTorch sees no CUDA device; use --device cpu")
-        self.net = Recogniser(
-            replace(architecture, feature_layer=feature_layer or architecture.feature_layer)
-        )
+        self.net = Recogniser(replace(architecture, feature_layer=feature_layer or architecture.feature_layer))
         load_weights(self.net, self.folder)
         self.size, self.padding = architecture.size, config["padding"]
         self.aligned = config["aligned"] if align is None else align
@@ -72,12 +68,8 @@ class EarModel:
     def embed(self, ears: Sequence[Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
         """A row of unit length per ear."""
         crops = [ear if isinstance(ear, np.ndarray) else read_photo(Path(ear)) for ear in ears]
-        if not crops or any(
-            crop.dtype != np.uint8 or crop.shape[2:] != (3,) or not crop.size for crop in crops
-        ):
-            raise InputError(
-                "give one or more ears, each a file or a uint8 array of shape (height, width, 3)"
-            )
+        if not crops or any(crop.dtype != np.uint8 or crop.shape[2:] != (3,) or not crop.size for crop in crops):
+            raise InputError("give one or more ears, each a file or a uint8 array of shape (height, width, 3)")
         if self.aligner:
             crops = turn_upright(crops, alignments, self.aligner)
         return self._network(np.stack([fit(crop, self.size, self.padding) for crop in crops]))[0]

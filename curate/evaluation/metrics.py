@@ -91,8 +91,7 @@ def of_histograms(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, float]
     """The same figures from counts in equal bins; scores in one bin tie."""
     powers = np.arange(len(genuine), dtype=float) ** np.arange(3)[:, None]
     fnmr, passed = (
-        np.append(0, np.cumsum(counts, dtype=float)) / counts.sum(dtype=float)
-        for counts in (genuine, impostor)
+        np.append(0, np.cumsum(counts, dtype=float)) / counts.sum(dtype=float) for counts in (genuine, impostor)
     )
     return figures(Curve(1 - passed, fnmr), powers @ genuine, powers @ impostor)
 

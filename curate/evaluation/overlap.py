@@ -23,9 +23,7 @@ _OVERLAPPING = (
 
 
 def _digests(names: Iterable[str]) -> np.ndarray:
-    return np.frombuffer(
-        b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in sorted(set(names))), np.uint64
-    )
+    return np.frombuffer(b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in sorted(set(names))), np.uint64)
 
 
 @dataclass(frozen=True)
@@ -52,15 +50,11 @@ class Provenance:
         save_file({name: np.ascontiguousarray(value) for name, value in vars(self).items()}, folder / FILE)
 
     def __or__(self, other: "Provenance") -> "Provenance":
-        return Provenance(
-            *(np.concatenate([value, getattr(other, name)]) for name, value in vars(self).items())
-        )
+        return Provenance(*(np.concatenate([value, getattr(other, name)]) for name, value in vars(self).items()))
 
     def shared_with(self, test: "Provenance") -> list[str]:
         """What training and test have in common, in words. Empty for a cross-dataset result."""
-        groups = copy_groups(
-            np.concatenate([test.crops, self.crops]), np.arange(len(test.crops) + len(self.crops))
-        )
+        groups = copy_groups(np.concatenate([test.crops, self.crops]), np.arange(len(test.crops) + len(self.crops)))
         tested, trained = groups[: len(test.crops)], groups[len(test.crops) :]
         images, subjects = (
             np.isin(tested, trained[trained >= 0]).sum(),

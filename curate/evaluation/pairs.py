@@ -63,21 +63,17 @@ def score_pairs(
     impostors, impostor_bins = _tally_impostors(ears, thresholds, span)
     genuines = [Tally(thresholds).add(scores) for scores, _ in genuine]
     genuine_bins = [
-        np.bincount(
-            clusters.astype(np.int64) * BINS + _bins(scores, span), minlength=ears.clusters * BINS
-        ).reshape(-1, BINS)
+        np.bincount(clusters.astype(np.int64) * BINS + _bins(scores, span), minlength=ears.clusters * BINS).reshape(
+            -1, BINS
+        )
         for scores, clusters in genuine
     ]
-    weights = np.random.default_rng(0).multinomial(
-        ears.clusters, np.full(ears.clusters, 1 / ears.clusters), resamples
-    )
+    weights = np.random.default_rng(0).multinomial(ears.clusters, np.full(ears.clusters, 1 / ears.clusters), resamples)
     weights = np.vstack([np.ones(ears.clusters), weights]).astype(np.float32)  # the first is the set as it is
     pair_weights = weights[:, :, None] * weights[:, None, :]
     pair_weights[:, range(ears.clusters), range(ears.clusters)] = weights
     drawn = [
-        np.stack(
-            [weights @ genuine_bins[kind], pair_weights.reshape(len(weights), -1) @ impostor_bins[kind]], 1
-        )
+        np.stack([weights @ genuine_bins[kind], pair_weights.reshape(len(weights), -1) @ impostor_bins[kind]], 1)
         for kind in range(2)
     ]
     results = {}
@@ -87,9 +83,7 @@ def score_pairs(
         result.span = span
         _add_identification(result, ranks[protocol], ears, weights)
         results[protocol] = result
-    return Scores(
-        results, *([(score, int(order[a]), int(order[b])) for score, a, b in pairs] for pairs in worst)
-    )
+    return Scores(results, *([(score, int(order[a]), int(order[b])) for score, a, b in pairs] for pairs in worst))
 
 
 @dataclass
@@ -115,17 +109,13 @@ class _Ears:
 
 
 def _bins(scores: np.ndarray, span: tuple[float, float]) -> np.ndarray:
-    return (
-        ((scores - np.float32(span[0])) * np.float32(BINS / (span[1] - span[0])))
-        .clip(0, BINS - 1)
-        .astype(np.int32)
-    )
+    return ((scores - np.float32(span[0])) * np.float32(BINS / (span[1] - span[0]))).clip(0, BINS - 1).astype(np.int32)
 
 
 def _identify(
     ears: _Ears, is_probe: np.ndarray | None
 ) -> tuple[dict[str, np.ndarray], list[tuple[np.ndarray, np.ndarray]], list[list]]:
-    """Each probe's rank (0 without a mate); the same- and opposite-side genuine scores with their clusters; the worst pairs."""
+    """Each probe's rank (0 without a mate); genuine scores and their clusters, by kind of pair; the worst pairs."""
     total = len(ears.subjects)
     starts = np.flatnonzero(np.diff(ears.subjects + ears.count * ears.left, prepend=-1))
     ranks = {protocol: np.zeros(total, int) for protocol in PROTOCOLS}
@@ -146,22 +136,16 @@ def _identify(
         found, opposite = scores[first, second], ears.left[second] != ears.left[start]
         for kind, chosen in enumerate((~opposite, opposite)):
             genuine[kind].append((found[chosen], ears.cluster[second[chosen]]))
-        lowest += [
-            (float(found[index]), first[index] + start, second[index]) for index in np.argsort(found)[:_WORST]
-        ]
+        lowest += [(float(found[index]), first[index] + start, second[index]) for index in np.argsort(found)[:_WORST]]
         scores[rows, rows + start] = -np.inf
         gallery = scores if is_probe is None else np.where(is_probe, -np.inf, scores)
         best = np.full((2, len(rows), ears.count), -np.inf, np.float32)
-        best[ears.left[starts].astype(int), :, ears.subjects[starts]] = np.maximum.reduceat(
-            gallery, starts, axis=1
-        ).T
+        best[ears.left[starts].astype(int), :, ears.subjects[starts]] = np.maximum.reduceat(gallery, starts, axis=1).T
         side = int(ears.left[start])
         for protocol, table in zip(PROTOCOLS, (best[side], best[1 - side], best.max(0)), strict=True):
             mate = table[rows, own]
             probing = np.isfinite(mate) & (True if is_probe is None else is_probe[start:end])
-            ranks[protocol][start:end] = (table >= mate[:, None]).sum(
-                1
-            ) * probing  # a tie counts against the probe
+            ranks[protocol][start:end] = (table >= mate[:, None]).sum(1) * probing  # a tie counts against the probe
         scores[same_subject] = -np.inf
         nearest = scores.argmax(1)
         for row in np.argsort(-scores[rows, nearest])[: 2 * _WORST]:
@@ -170,15 +154,12 @@ def _identify(
     distinct = {(first, second): score for score, first, second in highest}
     highest = sorted(((score, *pair) for pair, score in distinct.items()), reverse=True)
     joined = [
-        (np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts]))
-        for parts in genuine
+        (np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])) for parts in genuine
     ]
     return ranks, joined, [sorted(lowest)[:_WORST], highest[:_WORST]]
 
 
-def _tally_impostors(
-    ears: _Ears, thresholds: np.ndarray, span: tuple[float, float]
-) -> tuple[list[Tally], np.ndarray]:
+def _tally_impostors(ears: _Ears, thresholds: np.ndarray, span: tuple[float, float]) -> tuple[list[Tally], np.ndarray]:
     """For same- and opposite-side pairs: the tally, and a histogram for each pair of clusters."""
     tallies = [Tally(thresholds), Tally(thresholds)]
     width = ears.clusters * BINS
@@ -191,16 +172,12 @@ def _tally_impostors(
         ):
             scores = ears.embeddings[start:end] @ ears.embeddings[first:last].T
             # On one side, subjects are in order, so "a later subject" takes each pair once.
-            impostor = (np.not_equal if kind else np.less)(
-                ears.subjects[start:end, None], ears.subjects[first:last]
-            )
+            impostor = (np.not_equal if kind else np.less)(ears.subjects[start:end, None], ears.subjects[first:last])
             tallies[kind].add(scores[impostor])
             cells = _bins(scores, span) + ears.cluster[first:last] * BINS
             clusters, edges = np.unique(ears.cluster[start:end], return_index=True)
             for cluster, top, bottom in zip(clusters, edges, [*edges[1:], end - start], strict=True):
-                histograms[kind, cluster] += np.bincount(
-                    cells[top:bottom][impostor[top:bottom]], minlength=width
-                )
+                histograms[kind, cluster] += np.bincount(cells[top:bottom][impostor[top:bottom]], minlength=width)
     return tallies, histograms.reshape(2, -1, BINS)
 
 

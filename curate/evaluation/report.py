@@ -30,17 +30,13 @@ def write_report(path: Path, scored: "list[Scored]", groups: pd.DataFrame, unrea
             "facts": each.facts,
             "results": each.scores.results,
             "plots": _plots(each),
-            "groups": groups[(groups.dataset == each.ears.name) & (groups.protocol == "same_side")].to_dict(
-                "records"
-            ),
+            "groups": groups[(groups.dataset == each.ears.name) & (groups.protocol == "same_side")].to_dict("records"),
             "unread": unread[unread.dataset == each.ears.name].to_dict("records"),
             "worst": _worst_pairs(each),
         }
         for each in scored
     ]
-    template = Environment(loader=PackageLoader("curate.evaluation", "."), autoescape=True).get_template(
-        "report.html"
-    )
+    template = Environment(loader=PackageLoader("curate.evaluation", "."), autoescape=True).get_template("report.html")
     path.write_text(template.render(sections=sections), encoding="utf-8")
 
 
@@ -51,9 +47,7 @@ def _plots(scored: "Scored") -> str:
         style = {"color": _COLOURS[protocol], "label": protocol.replace("_", " ")}
         if result.curve:
             roc.semilogx(result.curve.fmr, 1 - result.curve.fnmr, **style)
-            det.plot(
-                *(ndtri(rate.clip(1e-7, 1 - 1e-7)) for rate in (result.curve.fmr, result.curve.fnmr)), **style
-            )
+            det.plot(*(ndtri(rate.clip(1e-7, 1 - 1e-7)) for rate in (result.curve.fmr, result.curve.fnmr)), **style)
         if result.cmc is not None:
             cmc.semilogx(np.arange(1, len(result.cmc) + 1), result.cmc, **style)
     roc.set(title="ROC", xlabel="FMR", ylabel="1 − FNMR", xlim=(1e-4, 1), ylim=(0, 1))
@@ -64,9 +58,7 @@ def _plots(scored: "Scored") -> str:
     cmc.set(title="CMC", xlabel="rank", ylabel="identification rate", ylim=(0, 1))
     for axes, protocol in ((same, "same_side"), (opposite, "opposite_side")):
         result = scored.scores.results[protocol]
-        axes.set(
-            title=protocol.replace("_", " ").capitalize(), xlabel="cosine score", ylabel="share of pairs"
-        )
+        axes.set(title=protocol.replace("_", " ").capitalize(), xlabel="cosine score", ylabel="share of pairs")
         for counts, label in zip(
             () if result.histograms is None else result.histograms, ("genuine", "impostor"), strict=False
         ):
@@ -95,9 +87,7 @@ def _tsne(axes: Any, scored: "Scored") -> None:
     ).fit_transform(scored.embeddings[rows])
     for side, marker in (("left", "<"), ("right", ">")):
         chosen = (scored.table.side.iloc[rows] == side).to_numpy()
-        axes.scatter(
-            *points[chosen].T, c=subjects[rows][chosen], cmap="tab20", vmin=0, vmax=19, marker=marker, s=22
-        )
+        axes.scatter(*points[chosen].T, c=subjects[rows][chosen], cmap="tab20", vmin=0, vmax=19, marker=marker, s=22)
     axes.set(title=f"t-SNE of {subjects[rows].nunique()} subjects (◀ left, ▶ right)", xticks=[], yticks=[])
 
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from rich.console import Console
 from rich.progress import Progress
 
-from curate.curation.duplicates import as_words, perceptual_hash
+from curate.curation.duplicates import as_words, perceptual_hash, thumbnail
 from curate.curation.models import load_side_classifier
 from curate.engine.ear_sets import EarSet, open_set
 from curate.errors import CurateError, InputError
@@ -61,10 +61,7 @@ def verify(settings: VerifySettings) -> pd.DataFrame:
     scored = [_score(ears, model, trained_on, settings) for ears in sets]
     results = pd.DataFrame(
         [
-            {"dataset": each.ears.name, "protocol": protocol}
-            | dict.fromkeys(_COUNTS)
-            | result.figures
-            | each.facts
+            {"dataset": each.ears.name, "protocol": protocol} | dict.fromkeys(_COUNTS) | result.figures | each.facts
             for each in scored
             for protocol, result in each.scores.results.items()
         ]
@@ -84,11 +81,9 @@ def _score(ears: EarSet, model: EarModel, trained_on: Provenance, settings: Veri
             parts.append(model.embed(crops, alignments if ears.aligner == model.aligner_digest else ()))
             given = ears.table.side[batch]
             sides += (
-                given.where(~unknown[batch], classifier(crops)[0]).tolist()
-                if unknown[batch].any()
-                else given.tolist()
+                given.where(~unknown[batch], classifier(crops)[0]).tolist() if unknown[batch].any() else given.tolist()
             )
-            hashes += map(perceptual_hash, crops)
+            hashes += [perceptual_hash(thumbnail(crop)) for crop in crops]
             rows += batch
             progress.advance(task, len(batch))
     table = ears.table.loc[rows].assign(side=sides)
@@ -98,9 +93,7 @@ def _score(ears: EarSet, model: EarModel, trained_on: Provenance, settings: Veri
         )
     embeddings = np.concatenate(parts)
     if not np.isfinite(embeddings).all():
-        raise CurateError(
-            f"the model gives NaN embeddings on {ears.name}; try --device cpu, or train it again"
-        )
+        raise CurateError(f"the model gives NaN embeddings on {ears.name}; try --device cpu, or train it again")
     shared = trained_on.shared_with(Provenance.of([ears.origin], table.identity, as_words(pd.Series(hashes))))
     listed = table.role.notna().any()
 
@@ -147,9 +140,7 @@ def _write(out: Path, scored: list[Scored], results: pd.DataFrame, report: bool)
     for each in scored:
         columns = {name: pa.array(each.table[name], pa.string()) for name in ("path", "subject", "side")}
         vectors = pa.FixedSizeListArray.from_arrays(each.embeddings.ravel(), each.embeddings.shape[1])
-        pq.write_table(
-            pa.table(columns | {"embedding": vectors}), out / "embeddings" / f"{each.ears.name}.parquet"
-        )
+        pq.write_table(pa.table(columns | {"embedding": vectors}), out / "embeddings" / f"{each.ears.name}.parquet")
     groups = pd.DataFrame(
         [row for each in scored for row in each.groups],
         columns=["dataset", "attribute", "group", "subjects", "protocol", *_COUNTS],
@@ -168,15 +159,11 @@ def _write(out: Path, scored: list[Scored], results: pd.DataFrame, report: bool)
         from curate.evaluation.report import write_report
 
         write_report(out / "report.html", scored, groups, unread)
-    results.to_csv(
-        out / "results.csv", index=False
-    )  # last: an experiment takes it as the sign of a finished cell
+    results.to_csv(out / "results.csv", index=False)
 
 
 def summary(results: pd.DataFrame) -> str:
-    shown = results[["dataset", "protocol", "genuine", "impostor", *FIGURES]].astype(
-        dict.fromkeys(FIGURES, float)
-    )
+    shown = results[["dataset", "protocol", "genuine", "impostor", *FIGURES]].astype(dict.fromkeys(FIGURES, float))
     lines = [shown.to_string(index=False, float_format="{:.4f}".format, na_rep="-"), ""]
     for row in results.drop_duplicates("dataset").itertuples():
         verdict = (
@@ -185,7 +172,5 @@ def summary(results: pd.DataFrame) -> str:
             else f"NOT cross-dataset: training and test share {row.shared_with_training}"
         )
         unread = f"; {row.unread} missing or unreadable, named in unread.csv" if row.unread else ""
-        lines.append(
-            f"{row.dataset}: {verdict}. {row.images} images{unread}. Identification: {row.identification}."
-        )
+        lines.append(f"{row.dataset}: {verdict}. {row.images} images{unread}. Identification: {row.identification}.")
     return "\n".join(lines)

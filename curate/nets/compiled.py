@@ -20,18 +20,14 @@ class CompiledNetwork:
             for tensor in model.graph.initializer:
                 if not tensor.HasField("raw_data"):
                     values = weights[tensor.name.removeprefix("net.")].reshape(tensor.dims)
-                    tensor.raw_data = values.astype(
-                        onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-                    ).tobytes()
+                    tensor.raw_data = values.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)).tobytes()
         except (OSError, SafetensorError, KeyError, ValueError) as error:
             raise InputError(f"the model in {folder.path} is damaged or incomplete: {error}") from error
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1  # one worker to a core
         options.log_severity_level = 3
-        self.session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        self.session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         self.input = self.session.get_inputs()[0].name
         self.batch_size = batch_size
 

@@ -57,8 +57,6 @@ class BiSeNet(nn.Module):
         p32, p16 = self.from32(c32), self.from16(c16)
         p32 = p32 * self.gate32(p32) + self.whole(c32)
         p16 = self.merge(p16 * self.gate16(p16) + functional.interpolate(p32, scale_factor=2.0))
-        fused = self.fuse(
-            torch.cat([self.spatial(images), c8, functional.interpolate(p16, scale_factor=2.0)], 1)
-        )
+        fused = self.fuse(torch.cat([self.spatial(images), c8, functional.interpolate(p16, scale_factor=2.0)], 1))
         logits = self.head(fused + fused * self.fuse_gate(fused))
         return functional.interpolate(logits, scale_factor=2.0, mode="bilinear")[:, 0]

@@ -32,6 +32,4 @@ class EagerNetwork:
     def _run(self, batch: np.ndarray) -> list[np.ndarray]:
         with torch.autocast(self.device.type, torch.float16, enabled=self.device.type == "cuda"):
             outputs = self.module(torch.tensor(batch, device=self.device))
-        return [
-            output.float().cpu().numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])
-        ]
+        return [output.float().cpu().numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]

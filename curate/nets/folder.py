@@ -36,9 +36,7 @@ class ModelFolder:
             config = json.loads((folder / CONFIG).read_bytes())
             version, found = config["format_version"], config["kind"]
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{folder} is not a model folder: it needs the {CONFIG} that training writes"
-            ) from error
+            raise InputError(f"{folder} is not a model folder: it needs the {CONFIG} that training writes") from error
         if version > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer earcurate; upgrade to load it")
         if found != kind:

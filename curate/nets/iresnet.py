@@ -25,9 +25,7 @@ class _Block(nn.Module):
         self.bn3 = nn.BatchNorm2d(outputs)
         self.downsample: nn.Module = nn.MaxPool2d(1, stride) if stride > 1 else nn.Identity()
         if project:
-            self.downsample = nn.Sequential(
-                nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
-            )
+            self.downsample = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.downsample(maps) + self.bn3(self.conv2(self.prelu(self.bn2(self.conv1(self.bn1(maps))))))
@@ -46,9 +44,7 @@ class IResNetBody(nn.Module):
                 _Block(inputs, outputs, 2, project=inputs != outputs or layout == "insightface"),
                 *(_Block(outputs, outputs, 1, project=False) for _ in range(depth - 1)),
             )
-            for inputs, outputs, depth in zip(
-                (64, 64, 128, 256), (64, 128, 256, 512), DEPTHS[name], strict=True
-            )
+            for inputs, outputs, depth in zip((64, 64, 128, 256), (64, 128, 256, 512), DEPTHS[name], strict=True)
         )
         self.bn2 = nn.BatchNorm2d(512)
 
@@ -58,9 +54,7 @@ class IResNetBody(nn.Module):
 
 
 class IResNet(IResNetBody):
-    def __init__(
-        self, name: str, size: tuple[int, int], dropout: float = 0.0, layout: Layout = "insightface"
-    ) -> None:
+    def __init__(self, name: str, size: tuple[int, int], dropout: float = 0.0, layout: Layout = "insightface") -> None:
         super().__init__(name, layout)
         self.dropout = nn.Dropout(dropout)
         self.fc = nn.Linear(512 * math.ceil(size[0] / 16) * math.ceil(size[1] / 16), 512)

@@ -38,9 +38,7 @@ class Trunk(nn.Module):
 
     def __init__(self, name: str, pretrained: bool, levels: int = 4) -> None:
         super().__init__()
-        net: Any = timm.create_model(
-            {"mobilenet": MOBILENET, "resnet18": RESNET}[name], pretrained=pretrained
-        )
+        net: Any = timm.create_model({"mobilenet": MOBILENET, "resnet18": RESNET}[name], pretrained=pretrained)
         if name == "mobilenet":
             stem, stages, channels = [net.conv_stem, net.bn1], list(net.blocks), [32, 64, 96, 128]
         else:

@@ -93,9 +93,7 @@ class MaskRCNN(nn.Module):
 
     def pool(self, maps: Tensor, boxes: Tensor, size: tuple[int, int]) -> Tensor:
         """RoIAlign of (batch, count, 4) boxes with their context."""
-        index = (
-            torch.arange(boxes.shape[0], device=boxes.device).float()[:, None, None].expand_as(boxes[..., :1])
-        )
+        index = torch.arange(boxes.shape[0], device=boxes.device).float()[:, None, None].expand_as(boxes[..., :1])
         regions = torch.cat([index, with_context(boxes)], -1).flatten(0, 1)
         pooled = roi_align(maps.float(), regions, size, 1 / POOL_STRIDE, sampling_ratio=1, aligned=True)
         return pooled.contiguous(memory_format=torch.channels_last) if self.training else pooled

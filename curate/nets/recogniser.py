@@ -36,9 +36,7 @@ class _TimmEmbedder(nn.Module):
         name, self.pooling = architecture.backbone, architecture.pooling
         try:
             config = timm.get_pretrained_cfg(name)
-            sized: dict[str, Any] = (
-                {"img_size": architecture.size} if config and config.fixed_input_size else {}
-            )
+            sized: dict[str, Any] = {"img_size": architecture.size} if config and config.fixed_input_size else {}
             self.body: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **sized)
             with torch.no_grad():
                 width = self.eval()._pooled(torch.zeros(1, 3, *architecture.size)).shape[1]
@@ -108,10 +106,13 @@ class Recogniser(nn.Module):
         if not blocks:
             return
         if isinstance(self.net, _TimmEmbedder):
-            groups = timm.models.group_parameters(
-                self.net.body, self.net.body.group_matcher(), output_values=True
-            )
-            frozen = [parameter for index, group in groups.items() if index <= blocks for parameter in group]
+            groups = timm.models.group_parameters(self.net.body, self.net.body.group_matcher())
+            frozen = [
+                self.net.body.get_parameter(name)
+                for index, names in groups.items()
+                if index <= blocks
+                for name in names
+            ]
         else:
             pattern = rf"conv[1-{blocks}]_|(conv1|bn1|prelu|layer[1-{blocks}])\."
             frozen = [parameter for name, parameter in self.net.named_parameters() if re.match(pattern, name)]

@@ -37,27 +37,16 @@ def start_from(start: str, architecture: Architecture) -> tuple[Recogniser, list
         return Recogniser(architecture), ["all"]
     if start == "imagenet":
         if name in DEPTHS:
-            raise InputError(
-                f"there are no ImageNet weights for {name}; start from scratch or from a face checkpoint"
-            )
-        return (
-            _imagenet_vgg(architecture)
-            if name in VGGS
-            else (Recogniser(architecture, pretrained=True), ["head"])
-        )
+            raise InputError(f"there are no ImageNet weights for {name}; start from scratch or from a face checkpoint")
+        return _imagenet_vgg(architecture) if name in VGGS else (Recogniser(architecture, pretrained=True), ["head"])
     if Path(start).is_dir():
         earlier = ModelFolder.open(start, "recogniser")
         net = Recogniser(replace(architecture, layout=earlier.config["architecture"]["layout"]))
-        return net, _load(
-            net, read_tensors(earlier.path / WEIGHTS), start, ("net.fc", "net.fc6", "net.body.pos_embed")
-        )
+        return net, _load(net, read_tensors(earlier.path / WEIGHTS), start, ("net.fc", "net.fc6", "net.body.pos_embed"))
     tensors = {
-        re.sub(r"^(module\.|model\.|net\.)+", "", key): value
-        for key, value in read_tensors(_file(start)).items()
+        re.sub(r"^(module\.|model\.|net\.)+", "", key): value for key, value in read_tensors(_file(start)).items()
     }
-    tensors = {
-        key: value for key, value in tensors.items() if not key.startswith("head.")
-    }  # the face identities
+    tensors = {key: value for key, value in tensors.items() if not key.startswith("head.")}  # the face identities
     if "input_layer.0.weight" in tensors and name in DEPTHS:
         architecture = replace(architecture, layout="adaface")
         tensors = {_from_adaface(key, DEPTHS[name]): value for key, value in tensors.items()}
@@ -70,9 +59,7 @@ def start_from(start: str, architecture: Architecture) -> tuple[Recogniser, list
 def _file(start: str) -> Path:
     if Path(start).is_file():
         return Path(start)
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", start) or start.endswith(
-        (".pt", ".pth", ".ckpt", ".safetensors")
-    ):
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", start) or start.endswith((".pt", ".pth", ".ckpt", ".safetensors")):
         raise InputError(f"--start {start} is not a file, a model folder or a Hugging Face Hub name")
     try:
         return Path(hf_hub_download(start, "model.safetensors"))
@@ -107,13 +94,9 @@ def _load(net: nn.Module, tensors: dict[str, Tensor], source: str, sized: tuple[
     for key in (key for key in own if own[key].shape != tensors[key].shape):
         layer = key if key in sized else key.rpartition(".")[0]
         if layer not in sized:
-            raise InputError(
-                f"{key} in {source} has the shape {list(tensors[key].shape)}, not {list(own[key].shape)}"
-            )
+            raise InputError(f"{key} in {source} has the shape {list(tensors[key].shape)}, not {list(own[key].shape)}")
         fresh.add(layer)
-    net.load_state_dict(
-        {key: own[key] if {key, key.rpartition(".")[0]} & fresh else tensors[key] for key in own}
-    )
+    net.load_state_dict({key: own[key] if {key, key.rpartition(".")[0]} & fresh else tensors[key] for key in own})
     return sorted(layer.removeprefix("net.") for layer in fresh)
 
 
@@ -125,9 +108,7 @@ def _imagenet_vgg(architecture: Architecture) -> tuple[Recogniser, list[str]]:
             f"cannot download VGG16's ImageNet weights ({type(error).__name__}); give a file as --start"
         ) from error
     net = Recogniser(architecture)
-    names = [
-        f"conv{group}_{index}" for group, (_, depth) in enumerate(GROUPS, 1) for index in range(1, depth + 1)
-    ]
+    names = [f"conv{group}_{index}" for group, (_, depth) in enumerate(GROUPS, 1) for index in range(1, depth + 1)]
     layers = [layer for layer in source.get_submodule("features").children() if isinstance(layer, nn.Conv2d)]
     for name, layer in zip(names, layers, strict=True):
         net.net.get_submodule(name).load_state_dict(layer.state_dict())

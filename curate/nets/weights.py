@@ -17,9 +17,7 @@ from curate.nets.folder import CONFIG, FORMAT_VERSION, WEIGHTS, ModelFolder
 def save_model(net: nn.Module, config: dict[str, Any], out: Path, half: bool = False) -> ModelFolder:
     """Write the weights, then the config. `half` stores the matrices and kernels in 16 bits."""
     tensors = {
-        name: (tensor.half() if half and tensor.ndim > 1 and name.endswith("weight") else tensor)
-        .cpu()
-        .contiguous()
+        name: (tensor.half() if half and tensor.ndim > 1 and name.endswith("weight") else tensor).cpu().contiguous()
         for name, tensor in net.state_dict().items()
     }
     config = {"format_version": FORMAT_VERSION} | config
@@ -41,13 +39,9 @@ def load_weights(net: nn.Module, folder: ModelFolder) -> None:
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """The tensors of a safetensors or PyTorch file, out of the wrapper that trainers put around them."""
     try:
-        state = (
-            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        )
+        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, SafetensorError, EOFError) as error:
-        raise InputError(
-            f"{path} is damaged, or holds more than tensors; pickled code is never run"
-        ) from error
+        raise InputError(f"{path} is damaged, or holds more than tensors; pickled code is never run") from error
     for wrapper in ("state_dict", "model"):
         if isinstance(state.get(wrapper), dict):
             state = state[wrapper]

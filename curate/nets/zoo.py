@@ -40,9 +40,7 @@ def write_graphs(folder: ModelFolder, size: tuple[int, int]) -> None:
             free |= {1: 32 * torch.export.Dim("rows", max=128), 2: 32 * torch.export.Dim("columns", max=128)}
         example = torch.zeros(3, *((128, 160) if name == "search" else size), 3, dtype=torch.uint8)
         with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                module, (example,), dynamic_shapes=(free,), optimize=False, verbose=False
-            )
+            program = torch.onnx.export(module, (example,), dynamic_shapes=(free,), optimize=False, verbose=False)
         assert program is not None
         stored = module.state_dict()
         for node in program.model.graph:

@@ -21,7 +21,6 @@ from curate.store import shards
 from curate.store.run import Run
 from curate.store.schema import BOX
 
-FIRST_VIEW = "all ears"
 _PHOTO_SIZE = 1024
 _MEASURES = (
     *(
@@ -54,7 +53,7 @@ def create(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, views: list[str],
     for field in ("tags", "ears.detections.tags", "ears.detections.ear_id"):
         dataset.create_index(field)
     shows_photos = any(sample.kind == "photo" for sample in samples)
-    dataset.save_view(FIRST_VIEW, dataset.match({"kind": "ear"}))
+    dataset.save_view("all ears", dataset.match({"kind": "ear"}))
     dataset.save_view("all photos", dataset.match({"kind": "photo"}))
     for name in views:
         kind = "photo" if shows_photos and name in (*PHOTO_VIEWS, "rejected: owner") else "ear"
@@ -62,13 +61,19 @@ def create(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, views: list[str],
         dataset.save_view(
             name, view.sort_by([("folder", 1), ("side", 1), ("doubt", -1)]) if name == "by subject" else view
         )
-    colours = {"kept": "#22bb66", "rejected": "#ee4433"}
+    colours = {"kept": "#1a9850", "rejected": "#d73027"}
     values = [{"value": value, "color": colour} for value, colour in colours.items()]
-    fields = [{"path": "ears", "colorByAttribute": "verdict", "valueColors": values}]
+    labels = [
+        {"value": status(value, side), "color": colour}
+        for value, colour in colours.items()
+        for side in ("left", "right")
+    ]
+    fields = [
+        {"path": "ears", "colorByAttribute": "verdict", "valueColors": values},
+        {"path": "status", "valueColors": labels},
+    ]
     dataset.app_config.color_scheme = fo.ColorScheme(color_by="value", opacity=0.25, fields=fields)
-    dataset.app_config.active_fields = fo.core.odm.dataset.ActiveFields(
-        paths=["ears", "status"], exclude=False
-    )
+    dataset.app_config.active_fields = fo.core.odm.dataset.ActiveFields(paths=["ears", "status"], exclude=False)
     dataset.save()
     return dataset
 
@@ -140,9 +145,7 @@ def _photo_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Pa
                 views=sorted({view for ear in own for view in ear.views}),
                 doubt=max(ear.doubt for ear in own),
                 ears=fo.Detections(
-                    detections=[
-                        _detection(ear, photo, (ear.x, ear.y), (width, height), with_mask=True) for ear in own
-                    ]
+                    detections=[_detection(ear, photo, (ear.x, ear.y), (width, height), with_mask=True) for ear in own]
                 ),
                 **{column: photo[column] for column in ("split", "folder", "file_img")},
             )

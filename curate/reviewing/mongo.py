@@ -52,9 +52,7 @@ def server(fiftyone: Path, folder: Path) -> Iterator[str]:
     ):
         while not _listening(port):
             if keeper.poll() is not None:
-                raise CurateError(
-                    f"{command[0]} did not start: {log.read_text(errors='replace').strip()[-300:]}"
-                )
+                raise CurateError(f"{command[0]} did not start: {log.read_text(errors='replace').strip()[-300:]}")
             time.sleep(0.1)
         yield f"mongodb://127.0.0.1:{port}"
 

@@ -14,9 +14,7 @@ PHOTO_VIEWS = ("more than two ears", "doubtful owner", "copied elsewhere")
 _COLUMNS = ["photo", "ear_nonear", "side_score", "kept", "reviewed", "owner_doubtful", "doubt"]
 
 
-def load_queue(
-    run: Run, limit: int, subjects: Sequence[str] = ()
-) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+def load_queue(run: Run, limit: int, subjects: Sequence[str] = ()) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """The ears, each with the names of its `views`; their photos by row number; and every view's name."""
     with run.parquet(EARS) as file:
         table = file.read([*_COLUMNS, "reason", *(["folder"] if subjects else [])])
@@ -30,9 +28,7 @@ def load_queue(
         allowed = allowed & ears.folder.isin(subjects).to_numpy()
     if not allowed.any():
         raise InputError(f"{run} has no ear to review")
-    priority = (
-        ears.doubt.to_numpy() - ears.reviewed.to_numpy() + np.random.default_rng(0).random(len(ears)) * 1e-4
-    )
+    priority = ears.doubt.to_numpy() - ears.reviewed.to_numpy() + np.random.default_rng(0).random(len(ears)) * 1e-4
     turns = []
     for members in views.values():
         rows = np.flatnonzero(members & allowed)

@@ -7,6 +7,7 @@ import fiftyone as fo
 import pandas as pd
 from fiftyone.core.odm import get_db_conn
 
+from curate.reviewing.dataset import status
 from curate.store import decisions
 from curate.store.run import Run
 
@@ -32,12 +33,10 @@ def record(dataset: fo.Dataset, ear_ids: Iterable[str], word: str) -> int:
     decisions.record(Run(dataset.info["run"]), pd.DataFrame(ears.values()).assign(**said))
     for ear_id, ear in ears.items():
         shown = _shown(ear, word)
-        label = f"{shown['verdict']}, {shown['side']}"
+        label = status(shown["verdict"], shown["side"])
         changes = {f"ears.detections.$.{name}": value for name, value in (shown | {"label": label}).items()}
         samples.update_many({"ears.detections.ear_id": ear_id}, {"$set": changes})
-        samples.update_one(
-            {"ears.detections.ear_id": ear_id, "kind": "ear"}, {"$set": shown | {"status": label}}
-        )
+        samples.update_one({"ears.detections.ear_id": ear_id, "kind": "ear"}, {"$set": shown | {"status": label}})
     return len(ears)
 
 
@@ -60,23 +59,26 @@ def sweep_tags(dataset: fo.Dataset) -> None:
     """Record and clear the tags that are decisions: on samples, on labels, and on the patches of a patches view."""
     database = get_db_conn()
     patches = database.list_collection_names(filter={"name": {"$regex": r"^patches\."}})
-    own_ids = None
+    tagged = {}
     for name in (dataset._sample_collection_name, *patches):
         labels = "ears" if name in patches else "ears.detections"
-        tagged = list(
-            database[name].find({"$or": [{"tags": {"$in": _TAGS}}, {f"{labels}.tags": {"$in": _TAGS}}]})
-        )
-        if tagged and name in patches:  # a shared database holds other datasets' patches too
-            own_ids = own_ids or set(dataset.values("id"))
-            tagged = [patch for patch in tagged if str(patch.get("_sample_id")) in own_ids]
-        for tag in _TAGS:
-            hits = {sample["_id"]: ids for sample in tagged if (ids := _tagged_ears(sample, tag))}
-            if hits:
-                record(dataset, [ear_id for ids in hits.values() for ear_id in ids], tag.lower())
-                nested = "ears.tags" if name in patches else "ears.detections.$[].tags"
-                database[name].update_many(
-                    {"_id": {"$in": list(hits)}}, {"$pull": {"tags": tag, nested: tag}}
-                )
+        found = list(database[name].find({"$or": [{"tags": {"$in": _TAGS}}, {f"{labels}.tags": {"$in": _TAGS}}]}))
+        if found and name in patches:  # a shared database holds other datasets' patches too
+            own = set(dataset.values("id"))
+            found = [patch for patch in found if str(patch.get("_sample_id")) in own]
+        tagged[name] = found
+    for tag in _TAGS:
+        hits = [
+            (name, sample["_id"], ids)
+            for name in tagged
+            for sample in tagged[name]
+            if (ids := _tagged_ears(sample, tag))
+        ]
+        if hits:
+            record(dataset, [ear_id for *_, ids in hits for ear_id in ids], tag.lower())
+        for name, key, _ in hits:
+            nested = "ears.tags" if name in patches else "ears.detections.$[].tags"
+            database[name].update_one({"_id": key}, {"$pull": {"tags": tag, nested: tag}})
 
 
 def _tagged_ears(sample: dict[str, Any], tag: str) -> list[str]:

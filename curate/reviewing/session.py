@@ -1,5 +1,6 @@
 """Start MongoDB and the App on loopback, and record decisions until the reviewer stops."""
 
+import atexit
 import contextlib
 import importlib.util
 import os
@@ -54,55 +55,41 @@ def _serve(run: Run, settings: ReviewSettings, cache: Path) -> None:
     package = importlib.util.find_spec("fiftyone")
     if package is None:
         raise InputError('the App needs FiftyOne; in the clone, run: pip install ".[review]"')
-    port = _free_port(settings.port)
     queue = load_queue(run, settings.limit, settings.subject)
     uri = settings.database_uri or os.environ.get("FIFTYONE_DATABASE_URI")
-    with contextlib.ExitStack() as stack:
+    with _listen(settings.port) as listener, contextlib.ExitStack() as stack:
         os.environ.update(
-            FIFTYONE_DATABASE_URI=uri
-            or stack.enter_context(mongo.server(Path(str(package.origin)).parent, cache)),
+            FIFTYONE_DATABASE_URI=uri or stack.enter_context(mongo.server(Path(str(package.origin)).parent, cache)),
             FIFTYONE_DO_NOT_TRACK="true",
             FIFTYONE_PLUGINS_DIR=str(Path(__file__).with_name("plugins")),
             FIFTYONE_PLUGINS_CACHE_ENABLED="true",
-            FIFTYONE_LOGGING_LEVEL="WARNING",
+            FIFTYONE_APP_DEFAULT_QUERY_PERFORMANCE="false",  # it hides the range of a field without an index
+            FIFTYONE_LOGGING_LEVEL="ERROR",
         )
         mongo.check(os.environ["FIFTYONE_DATABASE_URI"])
-        import fiftyone as fo  # it reads its settings on import
+        from fiftyone.core.odm import database  # FiftyOne reads its settings on import
 
-        from curate.reviewing import dataset, recording
+        from curate.reviewing import dataset, recording, server
 
         samples = dataset.create(run, *queue, cache)
         stack.callback(samples.delete)
-        config = fo.app_config.copy()
-        config.default_query_performance = (
-            False  # it would leave unindexed measurements without a filter's range
-        )
-        session = fo.launch_app(
-            view=samples.load_saved_view(dataset.FIRST_VIEW),
-            address="127.0.0.1",
-            port=port,
-            remote=True,
-            config=config,
-        )
-        stack.callback(fo.close_app)
-        print(
-            f"{len(queue[0]):,} ears to review at http://127.0.0.1:{session.server_port} (Ctrl-C to stop)",
-            flush=True,
-        )
+        # That hook would wait for a database that has stopped, or clear other people's datasets from a shared one.
+        atexit.unregister(database._delete_non_persistent_datasets_if_allowed)
+        stack.enter_context(server.serving(listener, f"/datasets/{samples.name}?view=all-ears"))
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         if settings.browser:
-            webbrowser.open(f"http://127.0.0.1:{port}")
+            webbrowser.open(address)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
+            print(f"{len(queue[0]):,} ears to review at {address} (Ctrl-C to stop)", flush=True)
             while True:
                 recording.sweep_tags(samples)
                 time.sleep(0.25)
         recording.sweep_tags(samples)
 
 
-def _free_port(port: int) -> int:
-    """FiftyOne would take whatever answers on a busy port for its own server."""
+def _listen(port: int) -> socket.socket:
     try:
-        with socket.create_server(("127.0.0.1", port)) as probe:
-            return probe.getsockname()[1]
+        return socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise InputError(f"port {port} is in use; choose another --port, or 0") from error

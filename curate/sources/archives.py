@@ -48,9 +48,7 @@ def members(file: IO[bytes], name: str, size: int) -> Iterator[Member]:
 
 
 def _damaged(name: str, error: Exception) -> InputError:
-    return InputError(
-        f"{name} is truncated or damaged ({error}); finished work is kept, so rerun with a whole copy"
-    )
+    return InputError(f"{name} is truncated or damaged ({error}); finished work is kept, so rerun with a whole copy")
 
 
 class _StrictHeader(tarfile.TarInfo):

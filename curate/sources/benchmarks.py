@@ -42,9 +42,7 @@ def read_set(kind: str, root: Path, training: bool = False) -> tuple[str, pd.Dat
 
 
 def _child(root: Path, name: str) -> Path:
-    return next(
-        (path for path in sorted(root.iterdir()) if path.is_dir() and path.name.lower() == name), root
-    )
+    return next((path for path in sorted(root.iterdir()) if path.is_dir() and path.name.lower() == name), root)
 
 
 def _folder(root: Path) -> Rows:
@@ -122,28 +120,18 @@ def _earvn_part(train: bool) -> Callable[[Path], Rows]:
 
 def _uerc_public(root: Path, named: bool) -> Path | None:
     for folder in (root / "data" / "public", root / "public", root):
-        labelled = any(
-            (above / "public_annotations.csv").is_file() for above in (folder.parent, folder.parent.parent)
-        )
-        if (
-            folder.is_dir()
-            and folder.name == "public"
-            and (named or labelled or folder.parent.name == "data")
-        ):
+        labelled = any((above / "public_annotations.csv").is_file() for above in (folder.parent, folder.parent.parent))
+        if folder.is_dir() and folder.name == "public" and (named or labelled or folder.parent.name == "data"):
             return folder
     return None
 
 
 def _uerc_2023(public: Path, training: bool) -> Rows:
     people: dict[int, dict[str, str]] = {}
-    for notes in (
-        above / "public_annotations.csv" for above in (public.parent.parent, public.parent, public)
-    ):
+    for notes in (above / "public_annotations.csv" for above in (public.parent.parent, public.parent, public)):
         if notes.is_file():
             sheet = read_sheet(notes, str(notes), [("cid", "gender", "ethnicity")])
-            labels = pd.DataFrame(
-                {name: sheet.text(name, False).replace("", None) for name in ("gender", "ethnicity")}
-            )
+            labels = pd.DataFrame({name: sheet.text(name, False).replace("", None) for name in ("gender", "ethnicity")})
             people = dict(zip(sheet.integers("cid"), labels.to_dict("records"), strict=True))
     for row in _folder(public):
         if not (training and _is_awe(row["subject"])):
@@ -152,9 +140,7 @@ def _uerc_2023(public: Path, training: bool) -> Rows:
 
 def _manifest(path: Path) -> Rows:
     sheet = read_sheet(path, str(path), [("path", "subject")])
-    table = pd.DataFrame(
-        {"path": sheet.text("path").str.replace("\\", "/"), "subject": sheet.text("subject")}
-    )
+    table = pd.DataFrame({"path": sheet.text("path").str.replace("\\", "/"), "subject": sheet.text("subject")})
     sheet.refuse("path", table.path.duplicated(), "is listed twice")
     table["path"] = [str(path.parent / name) for name in table.path]
     table["side"] = sheet.choice("side", SIDES)

@@ -32,9 +32,7 @@ class LabelledPhoto:
     path: Path
     pixels: np.ndarray
     ears: list[LabelledEar] = field(default_factory=list)
-    lures: list[tuple[int, int, int, int]] = field(
-        default_factory=list
-    )  # boxes that a detector took for ears
+    lures: list[tuple[int, int, int, int]] = field(default_factory=list)  # boxes that a detector took for ears
 
 
 def photo_paths(folder: Path) -> list[Path]:
@@ -158,6 +156,4 @@ def _face(path: Path, classes: np.ndarray) -> LabelledPhoto:
     sides = defaultdict(list)
     for part in _parts(np.isin(classes, (_LEFT_EAR, _RIGHT_EAR))):
         sides["left" if np.nonzero(part)[1].mean() > middle else "right"].append(part)
-    return LabelledPhoto(
-        path, pixels, [ear_from_mask(np.any(parts, 0), side) for side, parts in sides.items()]
-    )
+    return LabelledPhoto(path, pixels, [ear_from_mask(np.any(parts, 0), side) for side, parts in sides.items()])

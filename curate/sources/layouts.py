@@ -36,9 +36,7 @@ class VGGFace2Layout:
 
     def __call__(self, parts: Sequence[str]) -> Place | None:
         *above, folder, name = self.root_name, *parts
-        in_identity = _IDENTITY.fullmatch(folder) or (
-            above and split_named(above[-1]) and folder != "bb_landmark"
-        )
+        in_identity = _IDENTITY.fullmatch(folder) or (above and split_named(above[-1]) and folder != "bb_landmark")
         if not (in_identity or (above and has_photo_suffix(name))):
             return None
         split = next(filter(None, map(split_named, reversed(above))), None)

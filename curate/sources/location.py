@@ -47,8 +47,7 @@ class Location:
         if self.is_local:
             with os.scandir(self.join(folder)) as entries:
                 return {
-                    entry.name: None if entry.is_dir() else _stamp(entry) if stamps else (0, "")
-                    for entry in entries
+                    entry.name: None if entry.is_dir() else _stamp(entry) if stamps else (0, "") for entry in entries
                 }
         return {
             entry["name"].rsplit("/", 1)[-1]: None

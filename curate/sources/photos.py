@@ -156,9 +156,7 @@ class Source:
         real = os.path.realpath(self.root.join(folder)) if self.root.is_local else folder
         if real in above:  # a link back up the tree
             return
-        entries = {
-            name: entry for name, entry in self.root.listing(folder, stamps).items() if not is_litter(name)
-        }
+        entries = {name: entry for name, entry in self.root.listing(folder, stamps).items() if not is_litter(name)}
         if entries.get("run.json") and "shards" in entries:  # a run kept among the photos
             return
         unpacked = {split_named(name) or name.lower() for name, entry in entries.items() if entry is None}

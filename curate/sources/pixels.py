@@ -25,8 +25,7 @@ class UnreadableError(Exception):
 def is_litter(path: str) -> bool:
     """Whether a relative POSIX path is, or lies under, something hidden or left by an operating system."""
     return any(
-        (part.startswith(".") and part not in (".", "..")) or part.lower() in _LITTER
-        for part in path.split("/")
+        (part.startswith(".") and part not in (".", "..")) or part.lower() in _LITTER for part in path.split("/")
     )
 
 

@@ -23,9 +23,7 @@ class Release:
         self.ears = self.ears.drop_duplicates(["split", "folder", "file_img", *BOX], ignore_index=True)
         if self.ears.empty:
             raise InputError(f"{paths[0]} lists no ear")
-        self._waiting = self.ears.groupby(
-            [self.ears.folder.map(_plain), self.ears.file_img.map(_plain)]
-        ).indices
+        self._waiting = self.ears.groupby([self.ears.folder.map(_plain), self.ears.file_img.map(_plain)]).indices
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -45,8 +43,7 @@ class Release:
                 self._waiting[key] = ears.index[ears.split != file.place.split].to_numpy()
                 ears = ears[ears.split == file.place.split]
             rows = tuple(
-                {name: value for name, value in row.items() if pd.notna(value)}
-                for row in ears.to_dict("records")
+                {name: value for name, value in row.items() if pd.notna(value)} for row in ears.to_dict("records")
             )
             if rows:
                 yield replace(file, released=rows)
@@ -60,9 +57,7 @@ def _plain(name: str) -> str:
 
 
 def _read(path: Path) -> pd.DataFrame:
-    sheet = read_sheet(
-        path, str(path), [("folder", "file_img", "num_object", "score", *BOX, "mask_per", "ear_nonear")]
-    )
+    sheet = read_sheet(path, str(path), [("folder", "file_img", "num_object", "score", *BOX, "mask_per", "ear_nonear")])
     ears = pd.DataFrame({column: sheet.text(column) for column in ("folder", "file_img")})
     for column in ("num_object", *BOX, "height", "width", "photo_width", "photo_height"):
         if column in sheet:
@@ -73,9 +68,7 @@ def _read(path: Path) -> pd.DataFrame:
     for start, end, extent in (("x", "x2", "width"), ("y", "y2", "height")):
         sheet.refuse(end, (ears[end] <= ears[start]) | (ears[start] < 0), f"and {start} do not make a box")
         if extent in ears:
-            sheet.refuse(
-                extent, np.abs(ears[end] - ears[start] - ears.pop(extent)) > 1, f"is not {end} - {start}"
-            )
+            sheet.refuse(extent, np.abs(ears[end] - ears[start] - ears.pop(extent)) > 1, f"is not {end} - {start}")
     if (ears.mask_per > 1).any():  # the original calls it a percentage
         ears["mask_per"] /= 100
     ears["model_side"] = sheet.choice("side", SIDES).replace("", None)

@@ -56,17 +56,13 @@ class Sheet:
         if column not in self:
             return pd.Series("", self.cells.index, dtype="str")
         words = self.text(column, required=False).str.lower()
-        self.refuse(
-            column, ~words.isin([*meanings, ""]), f"is not {' or '.join(dict.fromkeys(meanings.values()))}"
-        )
+        self.refuse(column, ~words.isin([*meanings, ""]), f"is not {' or '.join(dict.fromkeys(meanings.values()))}")
         return words.map(meanings | {"": ""}).astype("str")
 
     def integers(self, column: str) -> pd.Series:
         """1.000 and 1,000 could be one or a thousand, so they are refused."""
         cells = self.text(column).str.replace(r"[.,]0{1,2}$", "", regex=True)
-        self.refuse(
-            column, ~cells.str.fullmatch(r"[+-]?[0-9]{1,9}"), "is not a whole number without separators"
-        )
+        self.refuse(column, ~cells.str.fullmatch(r"[+-]?[0-9]{1,9}"), "is not a whole number without separators")
         return cells.str.lstrip("+").astype("int64")
 
     def numbers(self, column: str) -> pd.Series:
@@ -100,9 +96,7 @@ def read_sheet(
 
 def _names(line: str, separator: str) -> list[str]:
     names: list[str] = []
-    for index, cell in enumerate(
-        next(csv.reader([line[:8192]], delimiter=separator, skipinitialspace=True), [])
-    ):
+    for index, cell in enumerate(next(csv.reader([line[:8192]], delimiter=separator, skipinitialspace=True), [])):
         name = re.sub(r"[\s-]+", "_", cell.strip().lower()).replace(".1", "2") or f"column_{index}"
         while name in names:
             name += "2"

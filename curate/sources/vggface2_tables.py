@@ -29,21 +29,13 @@ def read_identities(data: bytes) -> pd.DataFrame:
                     f"identity_meta.csv, line {number}: it should end in a flag (0 or 1) and a gender (m or f)"
                 )
     if not rows:
-        raise InputError(
-            'identity_meta.csv has no line like n000001, "Name", 424, 0, m; save it as "CSV UTF-8"'
-        )
-    table = (
-        pd.DataFrame(rows, columns=["folder", "train", "gender"])
-        .drop_duplicates("folder")
-        .set_index("folder")
-    )
+        raise InputError('identity_meta.csv has no line like n000001, "Name", 424, 0, m; save it as "CSV UTF-8"')
+    table = pd.DataFrame(rows, columns=["folder", "train", "gender"]).drop_duplicates("folder").set_index("folder")
     return pd.DataFrame({"gender": table.gender, "split": table.train.map({True: "train", False: "test"})})
 
 
 def read_face_boxes(data: bytes, name: str) -> pd.DataFrame:
     """x, y, w and h, indexed by `folder/stem`."""
-    sheet = read_sheet(
-        data, name, [("name_id", "x", "y", "w", "h")], headless=("name_id", "x", "y", "w", "h")
-    )
+    sheet = read_sheet(data, name, [("name_id", "x", "y", "w", "h")], headless=("name_id", "x", "y", "w", "h"))
     boxes = pd.DataFrame({column: sheet.integers(column).astype("int32") for column in "xywh"})
     return boxes.set_axis(sheet.text("name_id").str.replace("\\", "/"))

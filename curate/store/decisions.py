@@ -22,12 +22,8 @@ def read(run: Run) -> pd.DataFrame:
     """Every line, oldest first. `decision` and `side` are empty where a line leaves them as they were."""
     data = run.read(FILE) if run.exists(FILE) else ",".join(COLUMNS).encode()
     sheet = read_sheet(data, f"{run}/{FILE}", [COLUMNS])
-    table = pd.DataFrame(
-        {name: sheet.integers(name) if name in BOX else sheet.text(name, False) for name in COLUMNS}
-    )
-    sheet.refuse(
-        "perceptual_hash", ~table.perceptual_hash.str.fullmatch("[0-9a-f]{64}"), "is not 64 hex digits"
-    )
+    table = pd.DataFrame({name: sheet.integers(name) if name in BOX else sheet.text(name, False) for name in COLUMNS})
+    sheet.refuse("perceptual_hash", ~table.perceptual_hash.str.fullmatch("[0-9a-f]{64}"), "is not 64 hex digits")
     table = table.assign(decision=sheet.choice("decision", _DECISIONS), side=sheet.choice("side", SIDES))
     return table.reset_index(drop=True)
 
@@ -48,9 +44,7 @@ def import_csv(run: Run, path: Path) -> int:
     """Record the decisions in a person's CSV, all or none, and return their number."""
     keys: list[Sequence[str]] = [["ear_id"], ["folder", "file_img", "num_object"]]
     sheet = read_sheet(path, str(path), [[*key, column] for key in keys for column in ("decision", "side")])
-    changes = pd.DataFrame(
-        {"decision": sheet.choice("decision", _DECISIONS), "side": sheet.choice("side", SIDES)}
-    )
+    changes = pd.DataFrame({"decision": sheet.choice("decision", _DECISIONS), "side": sheet.choice("side", SIDES)})
     ears = run.frame(EARS, ["ear_id", "folder", "file_img", "num_object", *BOX, "side", "photo"])
     lines = _named_ears(sheet, ears).set_axis(changes.index)
     # An edited release has a side on every line; only those that differ are corrections.
@@ -60,9 +54,7 @@ def import_csv(run: Run, path: Path) -> int:
         said = lines[lines[column] != ""]
         clashes = said.groupby("ear_id")[column].transform("nunique") > 1
         if clashes.any():
-            raise InputError(
-                f"{path}, line {clashes.idxmax()}: another line gives this ear a different {column}"
-            )
+            raise InputError(f"{path}, line {clashes.idxmax()}: another line gives this ear a different {column}")
     hashes = run.rows(IMAGES, lines.photo, ["perceptual_hash"]).perceptual_hash
     record(run, lines.assign(perceptual_hash=lines.photo.map(hashes)))
     return len(lines)

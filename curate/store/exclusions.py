@@ -32,9 +32,7 @@ def readings(entry: str) -> list[str]:
     """What a line may name, likeliest first: as typed, then as a spreadsheet's row of `folder, file_img, note`."""
     found = [entry]
     for separator in ",;\t":
-        cells = [
-            cell.strip() for cell in next(csv.reader([entry[:4096]], delimiter=separator)) if cell.strip()
-        ]
+        cells = [cell.strip() for cell in next(csv.reader([entry[:4096]], delimiter=separator)) if cell.strip()]
         if cells and cells != [entry]:
             is_photo = len(cells) > 1 and (has_photo_suffix(cells[1]) or re.fullmatch(r"\d+_\d+", cells[1]))
             found.append("/".join(cells[:2]) if is_photo else cells[0])

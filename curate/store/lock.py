@@ -45,9 +45,7 @@ def _leased(run: Run, name: str) -> bool:
         lease = json.loads(run.read(name))
     except FileNotFoundError:
         return False
-    if time.time() < lease["until"] and (
-        lease["host"] != socket.gethostname() or psutil.pid_exists(lease["pid"])
-    ):
+    if time.time() < lease["until"] and (lease["host"] != socket.gethostname() or psutil.pid_exists(lease["pid"])):
         return True
     run.fs.rm_file(run.join(name))
     return False

@@ -75,9 +75,7 @@ class Run(Location):
             with pa.OSFile(str(Path(self.join(name)))) if self.is_local else self.open(name) as file:
                 yield pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
         except (pa.ArrowInvalid, FileNotFoundError) as error:
-            raise CurateError(
-                f"{name} in {self} is missing or damaged; run curate build again to redo it"
-            ) from error
+            raise CurateError(f"{name} in {self} is missing or damaged; run curate build again to redo it") from error
 
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
         with self.parquet(name) as file:

@@ -50,7 +50,9 @@ EAR_MEASURES = pa.schema(
     ]
 )
 # A row per ear with its photo's measures, and one row without an ear for each photo that has none.
-SHARD = pa.schema([*PHOTO_MEASURES, *EAR_MEASURES, ("crop", pa.binary()), ("erased", pa.bool_())])
+SHARD = pa.schema(
+    [*PHOTO_MEASURES, *EAR_MEASURES, ("crop", pa.binary()), ("thumbnail", pa.binary()), ("erased", pa.bool_())]
+)
 
 IMAGES = pa.schema(
     [

@@ -23,11 +23,7 @@ class DamagedShardError(CurateError):
 def stamps(run: Run) -> dict[str, str]:
     """The run's shards by name, each with a stamp that changes when its file does."""
     listing = run.listing(FOLDER) if run.exists(FOLDER) else {}
-    return {
-        name.removesuffix(".parquet"): str(entry)
-        for name, entry in listing.items()
-        if name.endswith(".parquet")
-    }
+    return {name.removesuffix(".parquet"): str(entry) for name, entry in listing.items() if name.endswith(".parquet")}
 
 
 def write(run: Run, name: str, table: pa.Table) -> None:
@@ -50,9 +46,7 @@ def from_rows(rows: list[dict[str, Any]]) -> pa.Table:
 def read(run: Run, name: str, columns: Sequence[str] | None = None) -> pa.Table:
     """A shard that fails its checksums is removed, so that the next build redoes it."""
     path = f"{FOLDER}/{name}.parquet"
-    problem = DamagedShardError(
-        f"shard {name} of {run} is damaged or missing; run curate build again to redo it"
-    )
+    problem = DamagedShardError(f"shard {name} of {run} is damaged or missing; run curate build again to redo it")
     try:
         source = pa.memory_map(run.join(path)) if run.is_local else pa.BufferReader(run.read(path))
     except FileNotFoundError as error:
@@ -83,12 +77,19 @@ def crops(run: Run, ears: pd.DataFrame) -> Iterator[tuple[Any, bytes]]:
         yield ear, pngs[ear.ear_id].as_py()
 
 
-def erase(run: Run, name: str, ear_ids: Collection[str]) -> None:
-    """Rewrite a shard without these ears' crops and masks."""
-    table = read(run, name, ["ear_id", "erased"])
-    chosen = pc.is_in(table["ear_id"], pa.array(ear_ids, pa.string()))
-    if not pc.any(pc.and_not(chosen, table["erased"])).as_py():
+def thumbnails(run: Run, photos: pa.Table) -> list[bytes | None]:
+    """The JPEG thumbnail of each row of `photos`, which needs `path` and `shard`. None once it is erased."""
+    found = {}
+    for name, paths in photos.to_pandas().groupby("shard").path:
+        table = read(run, name, ["path", "thumbnail"])
+        table = table.filter(pc.is_in(table["path"], pa.array(paths.tolist())))
+        found |= dict(zip(table["path"].to_pylist(), table["thumbnail"].to_pylist(), strict=True))
+    return [found[path] for path in photos["path"].to_pylist()]
+
+
+def erase(run: Run, name: str, paths: Collection[str]) -> None:
+    """Rewrite a shard without these photos' crops, masks and thumbnails."""
+    if all(row["erased"] for row in read(run, name, ["path", "erased"]).to_pylist() if row["path"] in paths):
         return
-    rows = read(run, name).to_pylist()
-    blank = {"crop": None, "mask": None, "erased": True}
-    write(run, name, from_rows([row | blank if row["ear_id"] in ear_ids else row for row in rows]))
+    blank = {"crop": None, "mask": None, "thumbnail": None, "erased": True}
+    write(run, name, from_rows([row | blank if row["path"] in paths else row for row in read(run, name).to_pylist()]))

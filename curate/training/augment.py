@@ -35,9 +35,7 @@ def warp_mask(ear: LabelledEar, matrix: np.ndarray, size: tuple[int, int]) -> np
 
 def outline(ear: LabelledEar) -> np.ndarray:
     """(points, 2) centres of the pixels on the ear's convex hull, in photo coordinates."""
-    return cv2.convexHull(cv2.findNonZero(ear.mask.astype(np.uint8))).reshape(-1, 2) + np.add(
-        ear.box[:2], 0.5
-    )
+    return cv2.convexHull(cv2.findNonZero(ear.mask.astype(np.uint8))).reshape(-1, 2) + np.add(ear.box[:2], 0.5)
 
 
 def moved_box(ear: LabelledEar, matrix: np.ndarray) -> np.ndarray:

@@ -21,9 +21,7 @@ def augment(images: Tensor, kind: str) -> Tensor:
     images = grey + (images - grey) * (1 + _spread(images, 0.5)) * ~_chance(images, 0.15)
     images = images * (1 + _spread(images, 0.1, channels=3))
     for factor in (2, 3):
-        coarse = functional.interpolate(
-            functional.avg_pool2d(images, factor), images.shape[2:], mode="bilinear"
-        )
+        coarse = functional.interpolate(functional.avg_pool2d(images, factor), images.shape[2:], mode="bilinear")
         images = torch.where(_chance(images, 0.15), coarse, images)
     return _cover(images).clamp(0, 255)
 

@@ -12,9 +12,7 @@ from curate.training.loop import Objective
 def _iou(boxes: Tensor, truth: Tensor) -> Tensor:
     """(batch, boxes, truths) overlaps."""
     a, b = boxes[:, :, None], truth[:, None]
-    shared = (
-        (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0).prod(-1)
-    )
+    shared = (torch.minimum(a[..., 2:], b[..., 2:]) - torch.maximum(a[..., :2], b[..., :2])).clamp(min=0).prod(-1)
     return shared / (centre_size(a)[1].prod(-1) + centre_size(b)[1].prod(-1) - shared)
 
 
@@ -78,9 +76,7 @@ class DetectorObjective(Objective):
         overlap, slot = (overlaps * (trust > 0)[:, None]).max(-1)
         doubtful = (overlaps * (trust < 0)[:, None]).amax(-1) > 0.15
         counted = (overlap > 0.5) | ((overlap < 0.35) & ~doubtful)
-        entropy = functional.binary_cross_entropy_with_logits(
-            logits, (overlap > 0.5).float(), reduction="none"
-        )
+        entropy = functional.binary_cross_entropy_with_logits(logits, (overlap > 0.5).float(), reduction="none")
         errors = generalized_box_iou_loss(boxes, truth.gather(1, slot[..., None].expand(-1, -1, 4)))
         return {
             "class": _weighted(entropy, counted.float()),
@@ -90,7 +86,5 @@ class DetectorObjective(Objective):
     def _mask_loss(self, p4: Tensor, mask: Tensor, truth: Tensor, trust: Tensor) -> Tensor:
         regions = _jitter(truth[:, :1], 0.05)
         target = roi_align(mask.float()[:, None], list(with_context(regions)), MASK_SIZE, aligned=True)[:, 0]
-        entropy = functional.binary_cross_entropy_with_logits(
-            self.net.segment(p4, regions), target, reduction="none"
-        )
+        entropy = functional.binary_cross_entropy_with_logits(self.net.segment(p4, regions), target, reduction="none")
         return 2 * _weighted(entropy.mean((1, 2)), trust[:, 0].clamp(min=0))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock
 
-from curate.curation.duplicates import perceptual_hash
+from curate.curation.duplicates import perceptual_hash, thumbnail
 from curate.curation.geometry import resize
 from curate.curation.models import load_aligner, load_side_classifier
 from curate.curation.prepare import fit, fitted_shape, turn_upright
@@ -50,16 +50,13 @@ class EarStore:
 def fingerprint(sets: list[EarSet], settings: TrainSettings) -> str:
     """Changes with the ears, their labels, or how they are prepared."""
     models = [
-        ModelFolder.open(path, kind).digest()
-        for path, kind in ((settings.aligner, "aligner"), (settings.side, "side"))
+        ModelFolder.open(path, kind).digest() for path, kind in ((settings.aligner, "aligner"), (settings.side, "side"))
     ]
     digest = hashlib.sha256(repr((models, settings.aligned, settings.size, settings.padding)).encode())
     for ears in sets:
         state = ears.table.content_hash if ears.run else ears.table.path.map(_stamp)
         digest.update(
-            pd.util.hash_pandas_object(ears.table[["path", "subject", "side"]].assign(state=state))
-            .to_numpy()
-            .tobytes()
+            pd.util.hash_pandas_object(ears.table[["path", "subject", "side"]].assign(state=state)).to_numpy().tobytes()
         )
     return digest.hexdigest()
 
@@ -89,24 +86,18 @@ def _write(sets: list[EarSet], settings: TrainSettings, path: Path) -> pd.DataFr
     entries = []
     with path.open("wb") as file:
         for ears in sets:
-            print(
-                f"preparing {len(ears.table):,} ears of {ears.table.subject.nunique():,} subjects", flush=True
-            )
+            print(f"preparing {len(ears.table):,} ears of {ears.table.subject.nunique():,} subjects", flush=True)
             for rows, crops, known in ears.batches():
                 sides = ears.table.side[rows]
                 sides = sides.where(sides.notna(), classifier(crops)[0]) if sides.isna().any() else sides
                 ready = (
-                    turn_upright(crops, known if ears.aligner == digest else (), aligner)
-                    if settings.aligned
-                    else crops
+                    turn_upright(crops, known if ears.aligner == digest else (), aligner) if settings.aligned else crops
                 )
-                for identity, side, crop, pixels in zip(
-                    ears.table.identity[rows], sides, crops, ready, strict=True
-                ):
+                for identity, side, crop, pixels in zip(ears.table.identity[rows], sides, crops, ready, strict=True):
                     shape = fitted_shape(pixels.shape, settings.shape, settings.padding)
                     if pixels.shape[0] * pixels.shape[1] > shape[0] * shape[1]:  # small ears are stored small
                         pixels = resize(pixels, *shape)
-                    entries.append((identity, side, perceptual_hash(crop), file.tell(), *pixels.shape[:2]))
+                    entries.append((identity, side, perceptual_hash(thumbnail(crop)), file.tell(), *pixels.shape[:2]))
                     file.write(pixels.tobytes())
             for row, status in ears.failures.items():
                 print(f"left out: {ears.table.path[row]} ({status})")

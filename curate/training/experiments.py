@@ -28,9 +28,7 @@ class Trial:
 def plan(settings: ExperimentSettings) -> tuple[ExperimentRecipe, list[Trial]]:
     """Validate the whole recipe. Cells that train alike share a model."""
     recipe = validate(ExperimentRecipe, read_recipe(settings.recipe))
-    return recipe, [
-        trial for seed in settings.seed or recipe.seeds for trial in _trials(recipe, settings, seed)
-    ]
+    return recipe, [trial for seed in settings.seed or recipe.seeds for trial in _trials(recipe, settings, seed)]
 
 
 def _trials(recipe: ExperimentRecipe, settings: ExperimentSettings, seed: int) -> Iterator[Trial]:
@@ -135,9 +133,9 @@ def tabulate(trials: pd.DataFrame, recipe: ExperimentRecipe) -> pd.DataFrame:
         )
 
     chosen = trials[trials.protocol.isin(recipe.protocols)]
-    groups = chosen.reindex(
-        columns=["cell", "protocol", "dataset", "cross_dataset", *recipe.metrics]
-    ).groupby(["cell", "protocol", "dataset"], sort=False)
+    groups = chosen.reindex(columns=["cell", "protocol", "dataset", "cross_dataset", *recipe.metrics]).groupby(
+        ["cell", "protocol", "dataset"], sort=False
+    )
     stars = groups.cross_dataset.all().map({True: "", False: " *"})
     table = groups[list(recipe.metrics)].agg(spread).add(stars, axis=0)
     return table.unstack("dataset").reindex(table.index.droplevel("dataset").unique()).fillna("-")

@@ -28,9 +28,7 @@ class CropObjective(Objective):
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
         target = batch["target"].float() * (1 - 2 * self.smoothing) + self.smoothing
-        return {
-            "entropy": functional.binary_cross_entropy_with_logits(self.net(batch["pixels"]).float(), target)
-        }
+        return {"entropy": functional.binary_cross_entropy_with_logits(self.net(batch["pixels"]).float(), target)}
 
 
 def ears_of(photos: list[LabelledPhoto], kind: str) -> list[Example]:
@@ -59,9 +57,7 @@ def false_positives(photos: list[LabelledPhoto], detector: Detector) -> list[Exa
                 # A confident find that people did not label is nearly always an ear that they missed.
                 missed = pixels is photo.pixels and ear.score >= SURE_SCORE
                 if not missed and overlaps(np.array(ear.box), boxes, over="smaller").max(initial=0) < 0.1:
-                    examples.append(
-                        Example(pixels, LabelledEar(ear.box, np.ones_like(ear.mask)), is_ear=False)
-                    )
+                    examples.append(Example(pixels, LabelledEar(ear.box, np.ones_like(ear.mask)), is_ear=False))
     return examples
 
 
@@ -69,9 +65,7 @@ def calibrate(network: Network, size: tuple[int, int], examples: list[Example]) 
     """Platt scaling on held-out examples, with ears and false positives weighed equally."""
     truth = [example.is_ear for example in examples]
     if len(set(truth)) < 2:
-        raise InputError(
-            "calibration needs held-out ears and false positives; add photos or raise `validation`"
-        )
+        raise InputError("calibration needs held-out ears and false positives; add photos or raise `validation`")
     logits = EarClassifier(network, size).logits(_with_margins(examples))
     line = LogisticRegression(class_weight="balanced").fit(logits[:, None], truth)
     return {"slope": float(line.coef_[0, 0]), "intercept": float(line.intercept_[0])}
@@ -89,9 +83,7 @@ def score(kind: str, network: Network, size: tuple[int, int], examples: list[Exa
             )
         }
     if kind == "aligner":
-        iou, degrees = alignment_errors(
-            Aligner(network, size), bare, [example.ear.mask for example in examples]
-        )
+        iou, degrees = alignment_errors(Aligner(network, size), bare, [example.ear.mask for example in examples])
         return {"iou": float(iou.mean()), "median_degrees": float(np.median(degrees))}
     truth = np.array([example.is_ear for example in examples])
     chance = EarClassifier(network, size, **calibrate(network, size, examples))(_with_margins(examples))

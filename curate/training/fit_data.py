@@ -46,9 +46,7 @@ def read_set(entry: TrainingSet, data: Path, teacher: DetectorAt) -> SplitSet:
         photos = (LabelledPhoto(path, labelled.read_photo(path)) for path in labelled.photo_paths(images))
     reserved = []
     if entry.reserve_last_subjects:
-        reserved = sorted({path.parent for path in labelled.photo_paths(images)})[
-            -entry.reserve_last_subjects :
-        ]
+        reserved = sorted({path.parent for path in labelled.photo_paths(images)})[-entry.reserve_last_subjects :]
     split = SplitSet(entry, [], [])
     taken: dict[Path, int] = defaultdict(int)
     for photo in photos:

@@ -95,11 +95,7 @@ def _config_file(name: str) -> Path:
 
 def _timm_name(name: str) -> str:
     """`res2.0.conv1.norm.weight` is `layer1.0.bn1.weight`; `shortcut` is `downsample`."""
-    name = (
-        name.removeprefix("stem.")
-        .replace("shortcut.norm", "downsample.1")
-        .replace("shortcut", "downsample.0")
-    )
+    name = name.removeprefix("stem.").replace("shortcut.norm", "downsample.1").replace("shortcut", "downsample.0")
     for index in range(1, 5):
         name = name.replace(f"res{index + 1}.", f"layer{index}.").replace(f"conv{index}.norm", f"bn{index}")
     return name

@@ -92,9 +92,7 @@ def _fit_detectron2(settings: FitSettings, sets: list[SplitSet]) -> None:
 
     objective = Detectron2Objective(settings)
     draw = fit_detector.windows(settings, sets)
-    if _train(
-        settings, sets, objective, draw, lambda trained: fit_detector.score_detector(trained.detector, sets)
-    ):
+    if _train(settings, sets, objective, draw, lambda trained: fit_detector.score_detector(trained.detector, sets)):
         save_model(objective.net, {}, settings.out)
         (settings.out / CONFIG).unlink()
         (settings.out / detectron.CONFIG).write_text(objective.config.dump())

@@ -105,6 +105,7 @@ def train(
         pin_memory=cuda,
     )
     log = _Log(out, start, schedule.steps) if accelerator.is_main_process else None
+    accelerator.print(f"training on {accelerator.device.type}; processes: {accelerator.num_processes}", flush=True)
     saved = time.monotonic()
     model.train()
     for step, batch in enumerate(loader, start):
@@ -126,9 +127,7 @@ def train(
             continue
         done = step + 1
         log.losses(done, losses)
-        milestone = (
-            done * schedule.validations // schedule.steps > step * schedule.validations // schedule.steps
-        )
+        milestone = done * schedule.validations // schedule.steps > step * schedule.validations // schedule.steps
         if milestone and validate:
             with torch.no_grad():
                 log.figures(done, validate(average.eval()))
@@ -149,9 +148,7 @@ def _optimizer(objective: Objective, schedule: Schedule) -> torch.optim.Optimize
     shared: dict[str, Any] = {"lr": schedule.learning_rate, "weight_decay": schedule.weight_decay}
     if schedule.optimizer == "sgd":
         return torch.optim.SGD(groups, momentum=0.9, **shared)
-    return (torch.optim.AdamW if schedule.optimizer == "adamw" else torch.optim.Adam)(
-        groups, fused=True, **shared
-    )
+    return (torch.optim.AdamW if schedule.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True, **shared)
 
 
 def _batches(schedule: Schedule, start: int, rank: int, processes: int) -> Iterator[list[int]]:
@@ -171,9 +168,7 @@ def _resume(path: Path, parts: dict[str, Any], fingerprint: str) -> int:
         return 0
     state = torch.load(path, map_location="cpu", weights_only=True)
     if state["fingerprint"] != fingerprint:
-        raise InputError(
-            f"{path.parent} holds a training run with other settings or data; choose another --out"
-        )
+        raise InputError(f"{path.parent} holds a training run with other settings or data; choose another --out")
     for name in parts.keys() & state.keys():
         parts[name].load_state_dict(state[name])
     print(f"resuming after step {state['step']}", flush=True)

@@ -68,12 +68,10 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
         ears = _split(ears, settings)
         taught = ears[ears.part == "train"]
         counts = np.bincount(taught.label)
-        chances = np.minimum(
-            counts, 1 if settings.balance else settings.most_per_class or counts
-        ) / np.maximum(counts, 1)
-        samples = _Samples(
-            store, taught.index.to_numpy(), taught.label.to_numpy(), np.cumsum(chances[taught.label])
+        chances = np.minimum(counts, 1 if settings.balance else settings.most_per_class or counts) / np.maximum(
+            counts, 1
         )
+        samples = _Samples(store, taught.index.to_numpy(), taught.label.to_numpy(), np.cumsum(chances[taught.label]))
         epoch = len(counts) * settings.balance if settings.balance else len(taught)
         steps = settings.steps or math.ceil(settings.epochs * epoch / settings.batch_size)
         held_out = ears.identity[ears.part == "subject"].nunique()
@@ -84,9 +82,7 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
         schedule = Schedule(
             **settings.model_dump(include={field.name for field in fields(Schedule)}) | {"steps": steps}
         )
-        recipe = settings.model_dump_json(
-            exclude={"inputs", "out", "loaders", "device", "onnx", "validations"}
-        )
+        recipe = settings.model_dump_json(exclude={"inputs", "out", "loaders", "device", "onnx", "validations"})
         objective = IdentityObjective(net, len(counts), settings)
         figures: dict[str, float] = {}
 
@@ -117,9 +113,7 @@ def _split(ears: pd.DataFrame, settings: TrainSettings) -> pd.DataFrame:
     """Adds `label`, and `part`: train, held out by `subject`, or held out within its `class`."""
     subjects = ears.identity.unique()
     count = round(len(subjects) * settings.validation_subjects)
-    held_out = subjects[
-        np.argsort(lots(subjects, 0))[: count if count >= 2 else 0]
-    ]  # one subject has no impostors
+    held_out = subjects[np.argsort(lots(subjects, 0))[: count if count >= 2 else 0]]  # one subject has no impostors
     ears = ears.assign(part=np.where(ears.identity.isin(held_out), "subject", "train"))
     taught = ears[ears.part == "train"]
     classes = taught.groupby(["identity", "side"] if settings.classes == "subject-side" else "identity")
@@ -153,17 +147,12 @@ def _validate(objective: IdentityObjective, store: EarStore, ears: pd.DataFrame)
             if name in ("auc", "eer", "rank_1")
         }
     for part, name in (
-        (("class", "validation_accuracy"), ("train", "train_accuracy"))
-        if (ears.part == "class").any()
-        else ()
+        (("class", "validation_accuracy"), ("train", "train_accuracy")) if (ears.part == "class").any() else ()
     ):
         chosen, batches = some(part)
         with torch.no_grad():
             images = (
-                torch.from_numpy(np.stack([store[row] for row in rows]))
-                .to(device)
-                .permute(0, 3, 1, 2)
-                .float()
+                torch.from_numpy(np.stack([store[row] for row in rows])).to(device).permute(0, 3, 1, 2).float()
                 for rows in batches
             )
             guesses = torch.cat([objective.logits(batch).argmax(1) for batch in images])
@@ -175,9 +164,8 @@ def _save(
     objective: IdentityObjective, settings: TrainSettings, provenance: Provenance, figures: dict[str, float]
 ) -> None:
     out = settings.out
-    (
-        provenance | Provenance.read(Path(settings.start)) if Path(settings.start).is_dir() else provenance
-    ).write(out)
+    (out / "model.onnx").unlink(missing_ok=True)
+    (provenance | Provenance.read(Path(settings.start)) if Path(settings.start).is_dir() else provenance).write(out)
     if settings.aligned:
         aligner = ModelFolder.open(settings.aligner, "aligner").path
         (out / "aligner").mkdir(exist_ok=True)

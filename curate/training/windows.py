@@ -52,22 +52,16 @@ class Windows:
             pixels = augment.recompress(rng, pixels, (25, 90))
         return {"pixels": pixels} | self._targets(photo.ears, matrix, place)
 
-    def _targets(
-        self, ears: list[LabelledEar], matrix: np.ndarray, place: np.ndarray
-    ) -> dict[str, np.ndarray]:
+    def _targets(self, ears: list[LabelledEar], matrix: np.ndarray, place: np.ndarray) -> dict[str, np.ndarray]:
         seen = []
         for ear in ears:
             whole = augment.moved_box(ear, matrix)
             box = whole.clip(0, self.size)
             if (box[2:] - box[:2]).min() > 1:
-                clear = (
-                    np.prod(box[2:] - box[:2]) > 0.7 * np.prod(whole[2:] - whole[:2]) and box[3] - box[1] > 10
-                )
+                clear = np.prod(box[2:] - box[:2]) > 0.7 * np.prod(whole[2:] - whole[:2]) and box[3] - box[1] > 10
                 seen.append((ear.trust if clear else -1.0, box, ear))
         seen.sort(key=lambda item: (item[0] < 0, np.abs(item[1][:2] + item[1][2:] - 2 * place).sum()))
-        boxes = np.tile(
-            np.array([*(place - (12, 22)), *(place + np.array((12, 22)))], np.float32), (SLOTS, 1)
-        )
+        boxes = np.tile(np.array([*(place - (12, 22)), *(place + np.array((12, 22)))], np.float32), (SLOTS, 1))
         weights = np.zeros(SLOTS, np.float32)
         masks = np.zeros((SLOTS, self.size, self.size), bool)
         for slot, (trust, box, ear) in enumerate(seen[:SLOTS]):

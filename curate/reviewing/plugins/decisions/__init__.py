@@ -16,9 +16,7 @@ class _Decision(operators.Operator):
         return operators.OperatorConfig(name=self.word, label=f"{self.word.title()} (selected ears)")
 
     def resolve_placement(self, ctx: Any) -> types.Placement:
-        return types.Placement(
-            types.Places.SAMPLES_GRID_ACTIONS, types.Button(label=self.word.title(), prompt=False)
-        )
+        return types.Placement(types.Places.SAMPLES_GRID_ACTIONS, types.Button(label=self.word.title(), prompt=False))
 
     def execute(self, ctx: Any) -> None:
         if ctx.selected_labels:
@@ -38,9 +36,7 @@ class _Decision(operators.Operator):
         if not groups:
             ctx.ops.notify("Select some ears first.", variant="warning")
         elif self.word in ("left", "right") and max(map(len, groups)) > 1:
-            ctx.ops.notify(
-                "That photo has several ears: select one box in it, or its crop.", variant="warning"
-            )
+            ctx.ops.notify("That photo has several ears: select one box in it, or its crop.", variant="warning")
         else:
             count = record(ctx.dataset, [ear_id for group in groups for ear_id in group], self.word)
             ctx.ops.notify(f"Saved: {self.word}, {count} ear{'s' * (count != 1)}.", variant="success")

@@ -1,0 +1,64 @@
+"""A run the size of all VGGFace2, generated from a small real one."""
+
+import os
+
+import numpy as np
+import pyarrow as pa
+
+from curate.engine import tables
+from curate.store import schema, shards
+from curate.store.run import BATCH_ROWS, EARS, IMAGES, Run
+
+PHOTOS_PER_SUBJECT, EARS_PER_PHOTO, TEST_SHARE = 363, 3 / 3.3, 500 / 9131
+_STAGED = "generated.parquet"
+
+
+def generate(real: Run, run: Run, count: int) -> None:
+    """Real photos' rows over and over, under new subjects, with random perceptual hashes of which 2% are copies.
+
+    Each round has its own links to the real shards, so crops are as scattered as in a run of this size.
+    """
+    rng = np.random.default_rng(0)
+    os.makedirs(run.join(shards.FOLDER))
+    with real.parquet(IMAGES) as images, real.parquet(EARS) as found:
+        photos, ears = images.read(), found.read()
+    best = np.argsort(-ears["ear_nonear"].to_numpy(), kind="stable")[: round(EARS_PER_PHOTO * len(photos))]
+    ears = ears.take(np.sort(best))
+    names = [name.removeprefix("photo_") for name in schema.PHOTO_MEASURES.names] + ["shard"]
+    with run.writer(_STAGED, photos.select(names).schema) as photo_writer, run.writer(EARS, schema.EARS) as ear_writer:
+        waiting: list[pa.Table] = []
+        for start in range(0, count, len(photos)):
+            numbers = np.arange(start, start + len(photos))
+            hashes = rng.integers(0, 256, (len(photos), 32), np.uint8)
+            hashes[1::50] = hashes[0::50][: len(hashes[1::50])] ^ np.eye(32, dtype=np.uint8)[3]
+            subjects = numbers // PHOTOS_PER_SUBJECT
+            placed = {
+                "split": pa.array(np.where(subjects < TEST_SHARE * count / PHOTOS_PER_SUBJECT, "test", "train")),
+                "folder": pa.array([f"n{subject:06d}" for subject in subjects]),
+                "file_img": pa.array([f"{number % PHOTOS_PER_SUBJECT:04d}_01.jpg" for number in numbers]),
+                "shard": pa.array([f"{start}-{name}" for name in photos["shard"].to_pylist()]),
+            }
+            for name in set(photos["shard"].to_pylist()):
+                os.link(real.join(f"shards/{name}.parquet"), run.join(f"shards/{start}-{name}.parquet"))
+            photo_writer.write_table(
+                _with(
+                    photos.select(names),
+                    placed | {"perceptual_hash": pa.array([row.tobytes().hex() for row in hashes])},
+                )
+            )
+            of_ear = {name: column.take(ears["photo"]) for name, column in placed.items()}
+            waiting.append(_with(ears, of_ear | {"photo": pa.array(ears["photo"].to_numpy() + start, pa.int32())}))
+            if sum(map(len, waiting)) >= BATCH_ROWS // 4 or start + len(photos) >= count:
+                ear_writer.write_table(pa.concat_tables(waiting))
+                waiting = []
+    run.write_info(real.info())
+
+
+def find_copies(run: Run) -> None:
+    """The whole-set step that follows measuring."""
+    with run.parquet(_STAGED) as file:
+        tables.write_photos(run, file.read(), {})
+
+
+def _with(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
+    return pa.table({name: columns.get(name, table[name]) for name in table.column_names}).cast(table.schema)

@@ -1,0 +1,273 @@
+"""Every measured figure in the model cards. Whatever involves the detector goes through a real build."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from curate.assessment import scenes
+from curate.assessment.settings import AssessSettings, Part
+from curate.curation import masks
+from curate.curation.detect import Detection
+from curate.curation.geometry import cut, overlaps
+from curate.curation.models import load_aligner, load_side_classifier
+from curate.engine.building import build
+from curate.engine.ear_crops import ear_pixels
+from curate.engine.ear_sets import open_set
+from curate.engine.settings import BuildSettings
+from curate.errors import InputError
+from curate.evaluation.alignment import alignment_errors
+from curate.evaluation.detection import average_precision
+from curate.nets.folder import packaged
+from curate.options import read_recipe
+from curate.sources import labelled
+from curate.sources.labelled import LabelledPhoto
+from curate.sources.spreadsheet import read_sheet
+from curate.store import shards
+from curate.store.run import EARS, Run
+from curate.store.schema import BOX
+from curate.training.fit_data import lot
+
+Figures = dict[str, Any]
+
+
+def assess(settings: AssessSettings) -> Figures:
+    if settings.out.exists() and any(settings.out.iterdir()) and not (settings.out / "builds").is_dir():
+        raise InputError(f"{settings.out} holds something other than an assessment; choose another --out")
+    (settings.out / "builds").mkdir(parents=True, exist_ok=True)
+    assessment = Assessment(settings)
+    figures = {part: getattr(assessment, part)() for part in settings.part or get_args(Part)}
+    (settings.out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n")
+    return figures
+
+
+def share(hits: Any) -> str:
+    """A count with its share and that share's 95% Wilson interval."""
+    count, total = int(np.sum(hits)), len(hits)
+    if not total:
+        return "0/0"
+    low, high = binomtest(count, total).proportion_ci(method="wilson")
+    return f"{count}/{total} = {count / total:.1%} ({low:.1%} to {high:.1%})"
+
+
+def _shares(table: pd.DataFrame, hit: str, by: tuple[str, ...]) -> Figures:
+    return {"all": share(table[hit])} | {
+        f"{name} {group}": share(rows[hit]) for name in by for group, rows in table.groupby(name)
+    }
+
+
+class Assessment:
+    def __init__(self, settings: AssessSettings) -> None:
+        self.settings, self.data = settings, settings.data
+        # What the recipes leave unread is what there is to measure on.
+        self.recipe = {
+            entry["images"]: entry for entry in read_recipe(packaged("models") / "detector" / "recipe.toml")["sets"]
+        }
+
+    def _build(self, name: str, root: Path, source: str = "folder") -> pd.DataFrame:
+        models = self.settings.model_dump(include={"detector", "ear_classifier", "side", "aligner"})
+        out = self.settings.out / "builds" / name
+        build(BuildSettings.model_validate({"source": source, "root": str(root), "out": str(out)} | models))
+        ears = Run(out).frame(EARS)
+        return ears.assign(stem=ears.file_img.str.replace(r"\.\w+$", "", regex=True))
+
+    def _staged(self, name: str, paths: list[Path], change: Any = None) -> pd.DataFrame:
+        return self._build(name, scenes.stage(paths, self.settings.out / "photos" / name, change))
+
+    @cached_property
+    def _awe_w(self) -> list[LabelledPhoto]:
+        return list(labelled.read_masks(self.data / "awe-w/test", self.data / "awe-w/testannot"))
+
+    @cached_property
+    def _faces(self) -> tuple[list[LabelledPhoto], pd.DataFrame]:
+        photos = list(labelled.read_celebamask(self.data / "celebamask"))
+        return photos, self._staged("celebamask", [photo.path for photo in photos])
+
+    @cached_property
+    def _profiles(self) -> tuple[list[Path], pd.DataFrame]:
+        paths = labelled.photo_paths(self.data / "london")
+        people = sorted({path.parent for path in paths})[-self.recipe["london"]["reserve_last_subjects"] :]
+        paths = [path for path in paths if path.parent in people]
+        return paths, self._staged("london", paths)
+
+    def detector(self) -> Figures:
+        ears = self._build("awe-w", self.data / "awe-w/test")
+        faces, on_faces = self._faces
+        faces = [photo for photo in faces if lot(photo.path) >= 1 - self.recipe["celebamask"]["reserve"]]
+        truth = _matched(self._awe_w, ears).merge(self._awe_labels(), on="stem", how="left")
+        truth["height"] = pd.cut(truth.height, [0, 40, 80, np.inf], right=False)
+        # AWE notes the occlusion of one ear in a photo, without saying which.
+        truth["occlusion"] = truth.occlusion.where(truth.groupby("stem").stem.transform("size") == 1)
+        groups = ("height", "occlusion", "gender", "ethnicity")
+        return {
+            "awe-w test": average_precision(self._awe_w, _detections(self._awe_w, ears)),
+            f"celebamask, {len(faces)} reserved photos": average_precision(faces, _detections(faces, on_faces)),
+            "awe-w ears found": _shares(truth, "found", groups),
+            "awe-w ears kept": _shares(truth, "kept", groups),
+            "awe-w found ears that pass the ear classifier": share(truth.passes[truth.found]),
+        }
+
+    def _awe_labels(self) -> pd.DataFrame:
+        path = self.data / "awe-w/awe-translation.csv"
+        links = read_sheet(path, str(path), [("awe_full_image_path", "awe_image_path")])
+        rows = []
+        for photo, crop in zip(
+            map(Path, links.text("awe_full_image_path")), map(Path, links.text("awe_image_path")), strict=True
+        ):
+            if photo.parent.name == "test":
+                notes = json.loads((self.data / "awe" / crop.parent / "annotations.json").read_bytes())
+                occlusion = str(notes["data"][crop.stem]["overlap"])
+                rows.append(
+                    {
+                        "stem": photo.stem,
+                        "gender": notes["gender"],
+                        "ethnicity": str(notes["ethnicity"]),
+                        "occlusion": occlusion,
+                    }
+                )
+        return pd.DataFrame(rows)
+
+    def london(self) -> Figures:
+        paths, ears = self._profiles
+        info = self.data / "london/london_faces_info.csv"
+        sheet = read_sheet(info, str(info), [("face_id", "face_gender", "face_eth")])
+        people = pd.DataFrame(
+            {
+                "folder": sheet.text("face_id"),
+                "gender": sheet.text("face_gender"),
+                "ethnicity": sheet.text("face_eth", False),
+            }
+        )
+        views = pd.DataFrame({"folder": [path.parent.name for path in paths], "stem": [path.stem for path in paths]})
+        views = views.merge(people).join(_best(ears)[["side", "angle"]], on=["folder", "stem"])
+        views["kept"] = views.side.notna()
+        profiles = views[views.stem.str.endswith("profile")].set_index(["folder", "stem"])
+        paths = [path for path in paths if path.stem.endswith("profile")]
+        found = profiles[profiles.kept]
+        mirrored = (
+            _best(self._staged("london-mirrored", paths, lambda pixels: pixels[:, ::-1]))
+            .reindex(found.index)
+            .dropna(subset="side")
+        )
+        errors = (
+            pd.concat(
+                _best(
+                    self._staged(
+                        f"london-turned{degrees}", paths, lambda pixels, degrees=degrees: scenes.turned(pixels, degrees)
+                    )
+                ).angle
+                - found.angle
+                - degrees
+                for degrees in (15, -15)
+            )
+            .dropna()
+            .abs()
+        )
+        return {
+            "profiles with a kept ear": _shares(profiles, "kept", ("gender", "ethnicity")),
+            "three-quarter views with a kept ear": _shares(
+                views[views.stem.str.endswith("3quarter")], "kept", ("gender", "ethnicity")
+            ),
+            "right side": share([side in stem for (_, stem), side in found.side.items()]),
+            "mirroring swaps the side": share(mirrored.side != found.side[mirrored.index]),
+            "a 15° turn moves the angle by 15° ± 4°": share(errors <= 4),
+            "median error of that turn": float(errors.median()),
+        }
+
+    def ownership(self) -> Figures:
+        paths, ears = self._profiles
+        boxes = _best(ears)[BOX]
+        heads = [
+            (path, tuple(boxes.loc[key]))
+            for path in paths
+            if "profile" in path.stem and (key := (path.parent.name, path.stem)) in boxes.index
+        ]
+        rng, folder, truth = np.random.default_rng(0), self.settings.out / "photos" / "strangers", {}
+        for number, (path, box) in enumerate(heads * 3):
+            others = [head for head in heads if head[0].parent != path.parent]
+            other, other_box = others[rng.integers(len(others))]
+            scene, *truth[str(number)] = scenes.with_stranger(
+                rng, labelled.read_photo(path), box, labelled.read_photo(other), other_box
+            )
+            scenes.save(scene, folder / str(number) / "scene.png")
+        own, strangers = [], []
+        for name, found in self._build("strangers", folder).groupby("folder"):
+            is_own, is_other = (overlaps(box, found[BOX].to_numpy())[0] > 0.4 for box in truth[name])
+            own.append(found.kept[is_own].any())
+            strangers += found.reason[is_other & (found.kept | (found.reason == "owner"))].eq("owner").tolist()
+        faces, on_faces = self._faces
+        matched = _matched(faces, on_faces)
+        judged = matched[matched.kept | (matched.reason == "owner")]
+        return {
+            "strangers' ears dropped, of those that pass the other rules": share(strangers),
+            "subjects' ears kept": share(own + [False] * (len(truth) - len(own))),
+            "celebamask ears lost to the rule": share(judged.reason == "owner"),
+        }
+
+    def side(self) -> Figures:
+        classifier, figures = load_side_classifier(self.settings.side), {}
+        for name in ("awe", "ami"):
+            ears = open_set(f"{name}={self.data / name}", training=False)
+            right = np.concatenate([ears.table.side[rows] == classifier(crops)[0] for rows, crops, _ in ears.batches()])
+            figures[f"{name} sides right"] = share(right)
+        return figures
+
+    def aligner(self) -> Figures:
+        crops, truth = zip(
+            *((cut(photo.pixels, ear.box), ear.mask) for photo in self._awe_w for ear in photo.ears), strict=True
+        )
+        iou, degrees = alignment_errors(load_aligner(self.settings.aligner), crops, truth)
+        return {
+            "awe-w test crops": len(crops),
+            "mean iou": float(iou.mean()),
+            "median angle error": float(np.median(degrees)),
+        }
+
+    def vggface2(self) -> Figures:
+        """Also writes sheets of 500 kept crops, from the subjects that no model trained on, for someone to look at."""
+        root = self.data / "vggface2"
+        ears, run = self._build("vggface2", root, "vggface2"), Run(self.settings.out / "builds" / "vggface2")
+        subjects = sorted({path.parent for path in labelled.photo_paths(root)})[
+            -self.recipe["vggface2"]["reserve_last_subjects"] :
+        ]
+        unseen = ears[ears.kept & ears.folder.isin([subject.name for subject in subjects])]
+        drawn = unseen.sample(min(500, len(unseen)), random_state=0)
+        tiles = [ear_pixels(ear, png, aligned=False) for ear, png in shards.crops(run, drawn)]
+        for start in range(0, len(tiles), 180):
+            scenes.save(scenes.sheet(tiles[start : start + 180]), self.settings.out / f"kept-{start // 180 + 1}.png")
+        funnel = run.info()["funnel"]
+        return funnel | {
+            "kept per photo": funnel["kept"] / funnel["photos"],
+            "subjects on the sheets": drawn.folder.nunique(),
+        }
+
+
+def _best(ears: pd.DataFrame) -> pd.DataFrame:
+    return ears[ears.kept].sort_values("num_object").groupby(["folder", "stem"]).first()
+
+
+def _detections(photos: list[LabelledPhoto], ears: pd.DataFrame) -> list[list[Detection]]:
+    found: dict[str, list[Detection]] = {photo.path.stem: [] for photo in photos}
+    for ear in ears[ears.stem.isin(found)].itertuples():
+        box = (ear.x, ear.y, ear.x2, ear.y2)
+        found[ear.stem].append(Detection(box, ear.score, masks.decode(ear.mask, box)))
+    return list(found.values())
+
+
+def _matched(photos: list[LabelledPhoto], ears: pd.DataFrame) -> pd.DataFrame:
+    """A row per true ear, with what became of the detection that overlaps it by half or more."""
+    rows = []
+    for photo in photos:
+        found = ears[ears.stem == photo.path.stem]
+        for ear in photo.ears:
+            hit = found[overlaps(np.array(ear.box), found[BOX].to_numpy())[0] >= 0.5]
+            verdict = {"found": len(hit) > 0, "kept": hit.kept.any(), "reason": next(iter(hit.reason), None)}
+            rows.append(
+                {"stem": photo.path.stem, "height": ear.mask.shape[0], "passes": (hit.reason != "ear_score").any()}
+                | verdict
+            )
+    return pd.DataFrame(rows)

@@ -1,0 +1,73 @@
+"""Photos made for an assessment: subsets, mirror images, turned heads, and strangers at the edge."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from curate.curation.geometry import Box, resize
+from curate.sources.labelled import read_photo
+
+
+def stage(paths: Iterable[Path], folder: Path, change: Callable[[np.ndarray], np.ndarray] | None = None) -> Path:
+    """Put photos under `folder`, each in a folder named as its own is."""
+    for path in paths:
+        target = folder / path.parent.name / path.name
+        if change:
+            save(change(read_photo(path)), target.with_suffix(".png"))
+        elif not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.symlink_to(path.resolve())
+    return folder
+
+
+def save(pixels: np.ndarray, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(cv2.imencode(path.suffix, pixels[..., ::-1])[1].tobytes())
+
+
+def turned(pixels: np.ndarray, degrees: float) -> np.ndarray:
+    height, width = pixels.shape[:2]
+    matrix = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
+    return cv2.warpAffine(pixels, matrix, (width, height), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def with_stranger(
+    rng: np.random.Generator, subject: np.ndarray, own: Box, stranger: np.ndarray, other: Box
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The scene, the subject's ear box in it, and the stranger's.
+
+    The stranger is 0.7 to 1.1 times the subject's size, at the left or right edge, with their ear 4% to 14% of the
+    width from it. They stand over the subject's background, or in a strip that widens the photo.
+    """
+    scale = rng.uniform(0.7, 1.1)
+    stranger = resize(stranger, *(round(side * scale) for side in stranger.shape[:2]))
+    box = np.array(other) * scale
+    height, width = subject.shape[:2]
+    strip = round(0.28 * width)
+    added = strip * int(rng.random() < 0.5)
+    at_left = rng.random() < 0.5
+    scene = cv2.copyMakeBorder(subject, 0, 0, added * at_left, added * (not at_left), cv2.BORDER_REPLICATE)
+    wide = scene.shape[1]
+    inset = rng.uniform(0.04, 0.14) * wide
+    place = np.array([inset if at_left else wide - inset, (own[1] + own[3]) / 2 + rng.uniform(-0.12, 0.12) * height])
+    shift = (place - (box[:2] + box[2:]) / 2).round()
+    moved = cv2.warpAffine(
+        stranger, np.column_stack([np.eye(2), shift]), (wide, height), borderMode=cv2.BORDER_REPLICATE
+    )
+    columns = slice(0, strip) if at_left else slice(wide - strip, wide)
+    scene[:, columns] = moved[:, columns]
+    return scene, np.array(own) + np.array([added * at_left, 0] * 2), box + np.tile(shift, 2)
+
+
+def sheet(tiles: list[np.ndarray], columns: int = 20) -> np.ndarray:
+    """Numbered crops in a grid."""
+    page = np.full((-(-len(tiles) // columns) * 110, columns * 72, 3), 40, np.uint8)
+    for number, tile in enumerate(tiles):
+        scale = min(96 / tile.shape[0], 70 / tile.shape[1])
+        tile = resize(tile, *(max(1, int(side * scale)) for side in tile.shape[:2]))
+        top, left = number // columns * 110, number % columns * 72
+        page[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+        cv2.putText(page, str(number), (left, top + 107), cv2.FONT_HERSHEY_SIMPLEX, 0.35, (255, 255, 0))
+    return page

@@ -1,0 +1,49 @@
+"""The settings of `curate assess` and `curate benchmark`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from curate.options import Settings
+
+Part = Literal["detector", "london", "ownership", "side", "aligner", "vggface2"]
+
+
+class AssessSettings(Settings):
+    """Measure the curation models on data that they never trained on: every figure in their cards."""
+
+    data: Path = Field(default_factory=lambda: Path(os.environ.get("CURATE_DATA", "data")))
+    """Holds awe, awe-w, ami, celebamask, london and vggface2 (default: $CURATE_DATA, else data)."""
+    out: Path = Path("runs/assessment")
+    """The folder for the builds, figures.json and the sheets."""
+    part: tuple[Part, ...] = ()
+    """Measure only this. Repeatable."""
+    detector: Path | None = None
+    """A model folder to measure instead of the shipped one."""
+    ear_classifier: Path | None = None
+    """Likewise."""
+    side: Path | None = None
+    """Likewise."""
+    aligner: Path | None = None
+    """Likewise."""
+
+
+class BenchmarkSettings(Settings):
+    """Time whole commands, start-up included. Run it on an idle machine."""
+
+    kind: Literal["build", "workers", "photos", "table", "pairs"] = "build"
+    """build: beside detectron2; workers: one against all; photos: ten times as many; table: 3 million ears;
+    pairs: EarVN's 404 million."""
+    root: Path = Field(default_factory=lambda: Path(os.environ.get("CURATE_DATA", "data")) / "vggface2")
+    """A few thousand unpacked VGGFace2 photos (default: $CURATE_DATA/vggface2)."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where both the build and the reference run."""
+    reference_python: Path = Path(sys.executable)
+    """A Python that has detectron2."""
+    reference_photos: int = Field(12, ge=1)
+    """How many photos the reference detector takes at its defaults; it takes five times as many at 256."""
+    table_photos: int = Field(3_311_286, ge=1000)
+    """The size of the generated table."""

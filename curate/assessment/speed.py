@@ -1,0 +1,154 @@
+"""The benchmarks. Each step is a process of its own, timed from outside."""
+
+import contextlib
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from curate.assessment.settings import BenchmarkSettings
+from curate.errors import CurateError, InputError
+from curate.sources.labelled import photo_paths
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    total: float  # peak GB of all the processes together
+    largest: float  # peak GB of one
+
+    def __str__(self) -> str:
+        return f"{self.seconds:7.1f} s  {self.total:5.2f} GB in all, {self.largest:5.2f} GB in the largest process"
+
+
+def timed(*arguments: object, until: str | None = None) -> Cost:
+    """Run Python with these arguments to its end, or until it prints `until`."""
+    with tempfile.NamedTemporaryFile() as log:
+        start, total, largest = time.perf_counter(), 0, 0
+        process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
+        while process.poll() is None and not (until and until in Path(log.name).read_text()):
+            with contextlib.suppress(psutil.Error):
+                sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
+                total, largest = max(total, sum(sizes)), max(largest, *sizes)
+            time.sleep(0.1)
+        cost = Cost(time.perf_counter() - start, total / 1e9, largest / 1e9)
+        if process.poll() is None:
+            process.send_signal(signal.SIGINT)
+        if process.wait():
+            raise CurateError(f"a timed step failed: {Path(log.name).read_text()[-400:]}")
+    return cost
+
+
+def benchmark(settings: BenchmarkSettings) -> None:
+    print(f"{psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB", flush=True)
+    with tempfile.TemporaryDirectory(prefix="curate-benchmark-") as scratch:
+        {"build": _beside_reference, "workers": _workers, "photos": _photos, "table": _table, "pairs": _pairs}[
+            settings.kind
+        ](settings, Path(scratch))
+
+
+def _build(settings: BenchmarkSettings, label: str, root: Path, out: Path, *options: object) -> tuple[Cost, float]:
+    cost = timed("-m", "curate.build", "--root", root, "--out", out, "--device", settings.device, *options)
+    photos = json.loads((out / "run.json").read_bytes())["funnel"]["photos"]
+    print(f"{label:<28}{cost}; {photos:,} photos, {photos / cost.seconds:.1f} photos/s", flush=True)
+    return cost, photos / cost.seconds
+
+
+def _beside_reference(settings: BenchmarkSettings, scratch: Path) -> None:
+    if subprocess.run([settings.reference_python, "-c", "import detectron2"], capture_output=True).returncode:
+        raise InputError(
+            "the reference needs detectron2; make environment.yml's environment, and give its --reference-python"
+        )
+    _, rate = _build(settings, "whole build", settings.root, scratch / "run")
+    info = json.loads((scratch / "run" / "run.json").read_bytes())
+    stages = info["last_build"]["worker_seconds"] | {"tables and report": info["last_build"]["driver_seconds"]}
+    for stage, seconds in stages.items():
+        print(f"  {stage:<26}{1000 * seconds / info['funnel']['photos']:7.2f} ms a photo")
+    paths = photo_paths(settings.root)
+    for short_side, count in ((800, settings.reference_photos), (256, 5 * settings.reference_photos)):
+        sample = paths[:: max(1, len(paths) // count)][:count]
+        command = [
+            settings.reference_python,
+            "-P",
+            Path(__file__).with_name("reference.py"),
+            short_side,
+            settings.device,
+            *sample,
+        ]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+        if done.returncode:
+            raise CurateError(f"the reference failed: {done.stderr[-400:]}")
+        reference = float(done.stdout.split()[-1])
+        print(
+            f"detectron2 R101 at {short_side}: {reference:.3f} photos/s on {len(sample)} photos; "
+            f"the build is {rate / reference:.0f}× that",
+            flush=True,
+        )
+
+
+def _workers(settings: BenchmarkSettings, scratch: Path) -> None:
+    _, alone = _build(settings, "one worker", settings.root, scratch / "one", "--workers", 1)
+    _, together = _build(settings, "all workers", settings.root, scratch / "all")
+    print(f"speed-up: {together / alone:.2f}×")
+
+
+def _photos(settings: BenchmarkSettings, scratch: Path) -> None:
+    (scratch / "photos").mkdir()
+    for subject in {path.parent for path in photo_paths(settings.root)}:
+        for copy in range(10):
+            (scratch / "photos" / f"{subject.name}-{copy}").symlink_to(subject.resolve())
+    once, _ = _build(settings, "the photos", settings.root, scratch / "once")
+    tenfold, _ = _build(settings, "ten times the photos", scratch / "photos", scratch / "tenfold")
+    print(f"time: {tenfold.seconds / once.seconds:.2f}×; memory: {tenfold.total / once.total:.2f}×")
+
+
+def _table(settings: BenchmarkSettings, scratch: Path) -> None:
+    real, run = scratch / "real", scratch / "run"
+    _build(settings, "the real run", settings.root, real)
+    module = "import sys; from curate.assessment.big_table import *; "
+    timed(
+        "-c",
+        module + "generate(Run(sys.argv[1]), Run(sys.argv[2]), int(sys.argv[3]))",
+        real,
+        run,
+        settings.table_photos,
+    )
+    decide = ("-m", "curate.build", "--out", run, "--filter-only", "--min-train-ears", 200)
+    for label, arguments in {
+        "finding copies": ("-c", module + "find_copies(Run(sys.argv[1]))", run),
+        "first verdicts and report": decide,
+        "changing a threshold": (*decide, "--min-ear-score", 0.85),
+        "CSV export": ("-m", "curate.export", run, "--out", scratch / "release"),
+    }.items():
+        print(f"{label:<28}{timed(*arguments)}", flush=True)
+    funnel = json.loads((run / "run.json").read_bytes())["funnel"]
+    print(", ".join(f"{funnel[name]:,} {name}" for name in ("photos", "ears", "kept", "selected")))
+    for label, folder in (("opening a review", run), ("the same on the real run", real)):
+        print(
+            f"{label:<28}{timed('-m', 'curate.review', folder, '--no-browser', '--port', 0, until='ears to review')}",
+            flush=True,
+        )
+
+
+def _pairs(settings: BenchmarkSettings, scratch: Path) -> None:
+    print(f"{'28,412 ears of 164 subjects':<28}{timed('-c', f'import {__name__}; {__name__}.score_generated_pairs()')}")
+
+
+def score_generated_pairs() -> None:
+    from curate.evaluation.pairs import score_pairs
+
+    rng = np.random.default_rng(0)
+    subjects = np.arange(28_412) % 164
+    embeddings = (
+        rng.standard_normal((len(subjects), 512), np.float32)
+        + 0.3 * rng.standard_normal((164, 512), np.float32)[subjects]
+    )
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    score_pairs(embeddings, subjects, rng.random(len(subjects)) < 0.5)

@@ -1,0 +1,49 @@
+import importlib.util
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.kit import curate, make_people, need
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("detectron2"):
+        need(importlib.util.find_spec("detectron2"), "detectron2 is not installed; see environment.yml")
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = os.environ.get("CURATE_TEST_DATA")
+    need(folder and Path(folder).is_dir(), "set CURATE_TEST_DATA to the folder of real photos")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def people(tmp_path_factory):
+    return make_people(tmp_path_factory.mktemp("people") / "photos")
+
+
+@pytest.fixture(scope="session")
+def finished(people, tmp_path_factory):
+    """A run of `people` that no test changes."""
+    out = tmp_path_factory.mktemp("finished") / "run"
+    curate("build", "--root", people, "--out", out)
+    return out
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return Path(shutil.copytree(finished, tmp_path / "run"))

@@ -1,0 +1,125 @@
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from curate.curation import duplicates, filters, ownership, selection
+from curate.curation.settings import Rules
+from tests.kit import face, variant
+
+NO_DECISIONS = pd.DataFrame(columns=["decision", "side"], index=pd.Index([], dtype=int))
+
+
+def photo(**columns):
+    plain = {"split": "train", "folder": "a", "file_img": "1.jpg", "width": 300, "height": 300, "bytes": 1}
+    unknown = dict.fromkeys(["face_x", "face_y", "face_width", "face_height", "copy_group"], np.nan)
+    return pd.DataFrame([plain | unknown | {"excluded": False, "copy_elsewhere": False} | columns])
+
+
+def ear(middle=210, side="left", height=50, width=20, **columns):
+    box = {"x": middle - width // 2, "x2": middle - width // 2 + width, "y": 125, "y2": 125 + height}
+    shape = {"height": height, "width": width, "ratio": height / width}
+    return (
+        box
+        | shape
+        | {"photo": 0, "model_side": side, "side_score": 0.99, "mask_per": 0.7, "ear_nonear": 0.95}
+        | columns
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"ear_nonear": 0.8, "mask_per": 1 / 3, "height": 15, "width": 25}, None),
+        ({"height": 70}, None),
+        ({"ear_nonear": 0.7999, "width": 14}, "ear_score"),
+        ({"width": 14, "mask_per": 0.1}, "size"),
+        ({"mask_per": 0.333}, "mask"),
+        ({"height": 71}, "ratio"),
+        ({"height": 15, "width": 26}, "ratio"),
+    ],
+)
+def test_the_papers_thresholds_are_inclusive_and_the_first_failure_is_the_reason(changes, reason):
+    verdict = filters.verdicts(pd.DataFrame([ear(**changes)]), photo(), Rules(), NO_DECISIONS)
+    assert verdict.reason.astype(object).replace({np.nan: None}).tolist() == [reason]
+    assert verdict.kept.tolist() == [reason is None]
+
+
+@pytest.mark.parametrize(
+    ("ears", "strangers"),
+    [
+        ([ear(215), ear(85, "right")], [False, False]),
+        ([ear(285, "right")], [True]),
+        ([ear(285, "left", height=40)], [True]),
+        ([ear(275), ear(200)], [True, False]),
+        ([ear(170, width=30), ear(30, "right", width=30)], [False, True]),
+        ([ear(255, height=75), ear(45, "right", height=75)], [False, False]),
+    ],
+)
+def test_ownership_from_position_size_and_side(ears, strangers):
+    assert ownership.judge(pd.DataFrame(ears), photo())[0].tolist() == strangers
+
+
+def test_a_face_box_overrules_the_middle_of_the_photo():
+    ears, clipped = (
+        pd.DataFrame([ear(15, "right", height=40), ear(200)]),
+        photo(face_x=15, face_y=90, face_width=80, face_height=110),
+    )
+    assert ownership.judge(ears, photo())[0].tolist() == [True, False]
+    assert ownership.judge(ears, clipped)[0].tolist() == [False, True]
+
+
+def test_rescaled_recompressed_and_mirrored_copies_are_one_group():
+    rough = cv2.imdecode(cv2.imencode(".jpg", face(), [cv2.IMWRITE_JPEG_QUALITY, 25])[1], cv2.IMREAD_COLOR)
+    small = cv2.resize(face(), (150, 150), interpolation=cv2.INTER_AREA)
+    pictures = [face(), rough, small, np.ascontiguousarray(small[:, ::-1]), variant(1), variant(2)]
+    words = duplicates.as_words(
+        pd.Series([duplicates.perceptual_hash(duplicates.thumbnail(picture)) for picture in pictures])
+    )
+    groups = duplicates.copy_groups(words, np.arange(6))
+    assert groups[0] >= 0
+    assert groups.tolist() == [groups[0]] * 4 + [-1, -1]
+
+
+def test_thumbnails_tell_a_recut_copy_from_a_changed_face():
+    changed = face().copy()
+    changed[220:270, 140:220] = changed[220:270, 140:220][::-1]
+    recut, other = (
+        duplicates.agreement(duplicates.thumbnail(face()), duplicates.thumbnail(picture))
+        for picture in (face()[6:, 4:-5], changed)
+    )
+    assert other < duplicates.MIN_AGREEMENT < recut
+
+
+def subjects(seed=0):
+    rng, rows = np.random.default_rng(seed), []
+    for split, name, count, spread in [("train", "few", 4, 30), ("train", "dull", 9, 0), ("train", "varied", 9, 30)] + [
+        ("test", name, 8, 5) for name in ("m1", "m2", "m3", "m4", "f1")
+    ]:
+        rows += [(f"{name}-{n}", split, name, 60 + rng.integers(spread + 1), 30) for n in range(count)]
+    ears = pd.DataFrame(rows, columns=["ear_id", "split", "folder", "height", "width"])
+    return ears.assign(ratio=ears.height / ears.width), pd.Series(list("mmmmf"), ["m1", "m2", "m3", "m4", "f1"])
+
+
+@given(st.integers(0, 1000))
+def test_selection_takes_varied_subjects_mixes_genders_and_ignores_row_order(seed):
+    ears, genders = subjects()
+    rules = Rules(min_train_ears=5, train_subjects=1, min_test_ears=6, test_subjects=2, test_ears=6, seed=seed)
+    selected, record = selection.select(ears, genders, rules)
+    assert record["train"] == ["varied"]
+    assert [name[0] for name in record["test"]] == ["f", "m"]
+    assert sorted(ears.folder[selected].value_counts()) == [6, 6, 9]
+    shuffled = ears.sample(frac=1, random_state=seed)
+    assert set(shuffled.ear_id[selection.select(shuffled, genders, rules)[0]]) == set(ears.ear_id[selected])
+
+
+def test_drawn_splits_are_subject_disjoint_and_stay_when_subjects_are_added():
+    photos = pd.DataFrame(
+        {"folder": [str(n // 2) for n in range(400)], "source_split": pd.Series([None] * 400, dtype="str")}
+    )
+    splits = selection.assign_splits(photos, Rules(test_share=0.25))
+    assert (splits.groupby(photos.folder).nunique() == 1).all()
+    assert (splits == "test").mean() == pytest.approx(0.25, abs=0.08)
+    assert selection.assign_splits(photos[:100], Rules(test_share=0.25)).tolist() == splits[:100].tolist()

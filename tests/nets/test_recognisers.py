@@ -1,0 +1,106 @@
+import os
+import re
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from curate.errors import InputError
+from curate.nets.eager import EagerNetwork
+from curate.nets.iresnet import IResNet
+from curate.nets.recogniser import Architecture, Recogniser
+from curate.nets.starts import start_from
+from curate.options import read_recipe
+from curate.training.identity_loss import IdentityObjective
+from curate.training.train_settings import TrainSettings
+from tests.kit import CLONE
+
+
+@pytest.mark.parametrize(
+    ("layout", "tensors", "parameters"), [("insightface", 925, 65_156_160), ("adaface", 917, 65_150_912)]
+)
+def test_iresnet_100_has_the_published_counts(layout, tensors, parameters):
+    with torch.device("meta"):
+        net = IResNet("iresnet100", (112, 112), layout=layout)
+    assert (len(net.state_dict()), sum(parameter.numel() for parameter in net.parameters())) == (tensors, parameters)
+
+
+def adaface_name(key):
+    for ours, theirs in {
+        "conv1": "input_layer.0",
+        "bn1": "input_layer.1",
+        "prelu": "input_layer.2",
+        "bn2": "output_layer.0",
+        "fc": "output_layer.3",
+        "features": "output_layer.4",
+    }.items():
+        if key.startswith(f"{ours}."):
+            return key.replace(ours, theirs)
+    stage, index, part, rest = re.fullmatch(r"layer(\d)\.(\d)\.(\w+)\.(.*)", key).groups()
+    inner = (
+        "shortcut_layer"
+        if part == "downsample"
+        else f"res_layer.{['bn1', 'conv1', 'bn2', 'prelu', 'conv2', 'bn3'].index(part)}"
+    )
+    return f"body.{2 * (int(stage) - 1) + int(index)}.{inner}.{rest}"
+
+
+@pytest.mark.parametrize("layout", ["insightface", "adaface"])
+def test_a_face_checkpoint_loads_strictly_in_both_layouts(tmp_path, layout):
+    face = IResNet("iresnet18", (32, 32), layout=layout).eval()
+    for tensor in face.state_dict().values():
+        tensor.copy_(tensor + torch.rand(tensor.shape) * 0.01)
+    path = tmp_path / ("model.safetensors" if layout == "adaface" else "backbone.pth")
+    if layout == "adaface":
+        save_file({f"model.net.{adaface_name(key)}": value for key, value in face.state_dict().items()}, path)
+    else:
+        torch.save(face.state_dict(), path)
+    net, fresh = start_from(str(path), Architecture("iresnet18", (32, 32)))
+    images = torch.rand(1, 3, 32, 32) * 255
+    assert fresh == []
+    torch.testing.assert_close(net.eval()(images), face((images / 255 - 0.5) / 0.5), rtol=1e-3, atol=1e-3)
+    assert start_from(str(path), Architecture("iresnet18", (64, 32)))[1] == ["fc"]
+    with pytest.raises(InputError, match="lacks tensor"):
+        start_from(str(path), Architecture("iresnet34", (32, 32)))
+
+
+def test_pickled_code_is_never_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"conv1.weight": Trap()}, tmp_path / "face.pth")
+    with pytest.raises(InputError, match="pickled code"):
+        start_from(str(tmp_path / "face.pth"), Architecture("iresnet18", (32, 32)))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("recipe", "width"), [("arcface-gpu", 512), ("vgg16", 4096), ("vggear", 4096)])
+def test_the_full_size_networks_take_training_steps(recipe, width):
+    torch.manual_seed(0)
+    settings = TrainSettings(**read_recipe(CLONE / f"pipelines/{recipe}.toml"), inputs=["unused"])
+    net = Recogniser(Architecture(settings.backbone, settings.shape, settings.dropout))
+    objective = IdentityObjective(net, 3, settings)
+    optimizer = torch.optim.SGD(objective.parameter_groups(0.01), 0.01)
+    batch = {"pixels": torch.randint(255, (2, *settings.shape, 3), dtype=torch.uint8), "label": torch.tensor([0, 1])}
+    first = next(net.parameters())
+    before = first.detach().clone()
+    objective(batch, 0)[settings.loss].backward()
+    optimizer.step()
+    assert first.isfinite().all()
+    assert not torch.equal(first, before)
+    with torch.no_grad():
+        assert net.eval()(torch.zeros(1, 3, *settings.shape)).shape == (1, width)
+
+
+def test_the_batch_shrinks_when_memory_runs_out():
+    class Cramped(torch.nn.Module):
+        def forward(self, pixels):
+            if len(pixels) > 3:
+                raise torch.OutOfMemoryError
+            return pixels * 2
+
+    network = EagerNetwork(Cramped())
+    assert network(np.arange(20))[0].tolist() == list(range(0, 40, 2))
+    assert network.batch_size == 2

@@ -1,0 +1,124 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from curate.__main__ import COMMANDS
+from curate.engine.settings import BuildSettings
+from curate.options import read_recipe, validate
+from curate.store import schema
+from curate.training.fit_settings import FitSettings
+from curate.training.train_settings import TrainSettings
+from tests.kit import CLONE, curate, ears_of
+
+RECIPES = sorted([*CLONE.glob("pipelines/*.toml"), *CLONE.glob("models/*/*.toml")])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_loads_no_heavy_library(command):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "curate", command, "--help"],
+        capture_output=True,
+        text=True,
+        cwd=CLONE,
+    )
+    assert f"usage: curate {command}" in done.stdout
+    assert not re.search(r"\| +(torch|numpy|pandas|dask|fiftyone)$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("path", RECIPES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_every_recipe_is_valid(path):
+    recipe = read_recipe(path)
+    if "cells" in recipe:
+        assert curate("experiment", path, "--check").count("seed 0") == len(recipe["cells"])
+    elif "sets" in recipe:
+        assert validate(FitSettings, recipe | {"kind": "side", "out": "unused"}).sets
+    elif "source" in recipe:
+        assert validate(BuildSettings, recipe).rules == BuildSettings().rules
+    else:
+        assert validate(TrainSettings, recipe | {"inputs": ["unused"]}).backbone == recipe["backbone"]
+
+
+def test_the_slurm_recipe_makes_a_job_script():
+    from dask_jobqueue.slurm import SLURMJob
+
+    options = validate(BuildSettings, read_recipe(CLONE / "pipelines/slurm.toml")).slurm.options
+    assert "--nthreads 1" in SLURMJob("tcp://127.0.0.1:1", **options).job_script()
+
+
+def test_the_annotation_format_is_described_as_the_code_has_it():
+    described = json.loads((CLONE / "annotations/schema.json").read_text())
+    dictionary = (CLONE / "annotations/README.md").read_text()
+    assert described["format_version"] == schema.FORMAT_VERSION
+    assert described["release_columns"] == schema.RELEASE_COLUMNS
+    assert described["reasons"] == list(schema.REASONS)
+    for name, table in (("images", schema.IMAGES), ("ears", schema.EARS)):
+        assert list(described[name].items()) == [(field.name, str(field.type)) for field in table]
+    assert [
+        name for name in (*schema.IMAGES.names, *schema.EARS.names, *schema.REASONS) if f"`{name}`" not in dictionary
+    ] == []
+
+
+def test_the_docs_name_only_options_and_files_that_exist():
+    helps = "".join(
+        subprocess.run(
+            [sys.executable, "-m", "curate", name, "--help"], capture_output=True, text=True, cwd=CLONE
+        ).stdout
+        for name in COMMANDS
+    )
+    of_other_tools = {
+        "--no-deps",
+        "--nproc-per-node",
+        "--nnodes",
+        "--rdzv-endpoint",
+        "--rdzv-backend",
+        "--nthreads",
+        "--nworkers",
+        "--logdir",
+    }
+    for page in [
+        CLONE / "README.md",
+        *CLONE.glob("docs/*.md"),
+        *CLONE.glob("models/**/*.md"),
+        *CLONE.glob("pipelines/*.md"),
+    ]:
+        text = page.read_text()
+        assert (
+            set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) - set(re.findall(r"--[a-z-]+", helps)) <= of_other_tools
+        ), page
+        assert [link for link in re.findall(r"]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == [], (
+            page
+        )
+
+
+def test_the_shipped_models_are_small():
+    assert sum(path.stat().st_size for path in CLONE.glob("models/*/*")) < 30e6
+
+
+def test_the_wheel_runs_the_demo_outside_the_clone(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "runs", "data", "build", "tests", "*.egg-info", "__pycache__")
+    shutil.copytree(CLONE, tmp_path / "source", ignore=ignored)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path / "site", tmp_path / "source"],
+        check=True,
+    )
+    shutil.rmtree(tmp_path / "source")
+    assert {path.name for path in (tmp_path / "site").iterdir() if "-" not in path.name} == {
+        "bin",
+        "curate",
+        "curate_models",
+        "curate_pipelines",
+        "curate_annotations",
+    }
+    for name in ("reviewing/plugins/decisions/fiftyone.yml", "store/dataset_card.md", "evaluation/report.html"):
+        assert (tmp_path / "site/curate" / name).exists()
+    subprocess.run(
+        [sys.executable, "-m", "curate.build", "--source", "demo", "--workers", "1"],
+        check=True,
+        cwd=tmp_path / "site",
+        env={"PYTHONPATH": str(tmp_path / "site")},
+    )
+    assert ears_of(tmp_path / "site/runs/demo").kept.any()

@@ -1,0 +1,157 @@
+import importlib.util
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from curate.curation.geometry import overlaps
+from curate.nets import zoo
+from curate.options import read_recipe, validate
+from curate.sources import labelled
+from curate.store.schema import BOX
+from curate.training import fit_crops
+from curate.training.crop_samples import CropSamples
+from curate.training.fit_settings import FitSettings
+from tests.kit import CLONE, curate, ears_of, face, info_of
+
+
+@pytest.fixture(scope="module")
+def own_labels(finished, people, tmp_path_factory):
+    """A recipe whose one set is a COCO export."""
+    folder = tmp_path_factory.mktemp("labels")
+    curate("export", finished, "--format", "coco", "--out", folder / "coco")
+    (folder / "recipe.toml").write_text(f"""
+        steps = 3
+        batch-size = 4
+        [[sets]]
+        format = "coco"
+        images = "{people}"
+        labels = "{folder}/coco/test.json"
+        validation = 0.3
+        search_sizes = [224]
+    """)
+    return folder
+
+
+def sets_of(own_labels):
+    return "[[sets]]" + (own_labels / "recipe.toml").read_text().split("[[sets]]")[1]
+
+
+def test_all_four_models_retrain_on_a_users_labels_and_build(own_labels, people, finished, tmp_path):
+    options = []
+    for kind in ("detector", "ear-classifier", "side", "aligner"):
+        size = ("--size", 96, "--size", 96) if kind == "detector" else ("--size", 64, "--size", 64)
+        start = ("--start", CLONE / "models" / kind, "--learning-rate", 1e-5)
+        curate("fit", kind, "--config", own_labels / "recipe.toml", "--out", tmp_path / kind, *start, *size)
+        assert json.loads((tmp_path / kind / "validation.json").read_text())
+        assert str(CLONE).encode() not in b"".join(path.read_bytes() for path in (tmp_path / kind).glob("*.onnx"))
+        options += [f"--{kind}", tmp_path / kind]
+    curate("build", "--root", people, "--out", tmp_path / "run", "--limit", 4, "--workers", 1, *options)
+    assert not set(info_of(tmp_path / "run")["weights"].values()) & set(info_of(finished)["weights"].values())
+    assert overlaps(ears_of(tmp_path / "run")[BOX].to_numpy(), ears_of(finished)[BOX].to_numpy()[0]).max() > 0.6
+
+
+@pytest.mark.parametrize(
+    ("kind", "recipe", "tested"), [("side", "side-resnet100", ()), ("aligner", "aligner-bisenet", (224, 128))]
+)
+def test_the_papers_architectures_learn_from_their_augmentation(own_labels, people, kind, recipe, tested):
+    settings = validate(FitSettings, read_recipe(CLONE / f"pipelines/{recipe}.toml") | {"kind": kind, "out": "unused"})
+    examples = fit_crops.ears_of(list(labelled.read_coco(own_labels / "coco/test.json", people)), kind)
+    draw = CropSamples(kind, [examples], np.ones(1), settings.size, settings.augmentation == "paper")
+    batch = torch.utils.data.default_collate([draw(np.random.default_rng(seed)) for seed in range(2)])
+    objective = fit_crops.CropObjective(zoo.create(kind, settings.backbone), 0)
+    objective(batch, 0)["entropy"].backward()
+    assert all(parameter.grad.abs().sum() > 0 for parameter in objective.parameters() if parameter.ndim == 4)
+    assert objective.net.eval()(torch.zeros(1, *(settings.test_size or settings.size), 3, dtype=torch.uint8)).shape == (
+        1,
+        *tested,
+    )
+
+
+def test_asking_for_detectron2_without_it_gives_one_line(tmp_path, monkeypatch):
+    plain = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda name, *rest: None if name == "detectron2" else plain(name, *rest)
+    )
+    assert "environment.yml" in curate(
+        "fit", "detector", "--config", CLONE / "pipelines/detectron2-r101.toml", "--out", tmp_path, status=2
+    )
+
+
+@pytest.mark.detectron2
+def test_the_papers_resnet_101_takes_real_steps(own_labels, tmp_path):
+    recipe = (CLONE / "pipelines/detectron2-r101.toml").read_text().split("[[sets]]")[0]
+    sets = sets_of(own_labels).replace("validation = 0.3", "validation = 0")
+    (tmp_path / "recipe.toml").write_text(recipe + sets)
+    small = (
+        "--steps",
+        2,
+        "--batch-size",
+        2,
+        "--size",
+        64,
+        "--size",
+        64,
+        "--loaders",
+        0,
+        "--averaging",
+        0,
+        "--learning-rate",
+        1e-5,
+    )
+    random_start = (
+        "--no-pretrained",
+        "--overrides",
+        "MODEL.RESNETS.NORM=BN",
+        "--overrides",
+        "MODEL.RPN.POST_NMS_TOPK_TRAIN=20",
+    )
+    assert "step 2/2" in curate(
+        "fit", "detector", "--config", tmp_path / "recipe.toml", "--out", tmp_path / "model", *small, *random_start
+    )
+    assert "DEPTH: 101" in (tmp_path / "model/config.yaml").read_text()
+
+
+@pytest.mark.detectron2
+def test_a_small_detectron2_model_learns_the_ears_and_builds_the_same_columns(own_labels, people, finished, tmp_path):
+    from curate.curation.detect_detectron2 import as_input
+    from curate.nets import detectron
+
+    recipe = (
+        (CLONE / "pipelines/detectron2-small.toml").read_text().split("[[sets]]")[0].replace("TEST=288", "TEST=256")
+    )
+    (tmp_path / "recipe.toml").write_text(recipe + sets_of(own_labels))
+    short = (
+        "--steps",
+        120,
+        "--batch-size",
+        6,
+        "--size",
+        96,
+        "--size",
+        96,
+        "--ear-heights",
+        32,
+        "--ear-heights",
+        56,
+        "--background",
+        0.1,
+    )
+    curate("fit", "detector", "--config", tmp_path / "recipe.toml", "--out", tmp_path / "model", *short)
+    build = ("build", "--root", people, "--limit", 6, "--workers", 1, "--detector", tmp_path / "model")
+    curate(*build, "--out", tmp_path / "run")
+    ears, shipped = ears_of(tmp_path / "run"), ears_of(finished).query("photo < 6 and kept")
+    assert list(ears.columns) == list(shipped.columns)
+    found = [
+        overlaps(ears[ears.photo == ear.photo][BOX].to_numpy(), ear[BOX].to_numpy(float)).max(initial=0)
+        for _, ear in shipped.iterrows()
+    ]
+    assert np.mean(np.array(found) > 0.5) >= 0.5
+    assert 0.4 < ears.mask_per.median() < 0.95
+    config = detectron.read_config(tmp_path / "model/config.yaml", [])
+    assert np.array_equal(as_input(face(), config)[0], face()[..., 2])
+
+    (tmp_path / "model/config.yaml").write_text(f"SEED: !!python/object/apply:os.mkdir ['{tmp_path}/ran']")
+    assert "cannot use the detectron2 config" in curate(*build, "--out", tmp_path / "other", status=2)
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,198 @@
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from curate.curation.prepare import fit
+from curate.evaluation.ear_model import EarModel
+from curate.training.identity_loss import add_margin
+from tests.kit import CLONE, curate, ears_of, face, free_port, started, wait_for
+
+TINY = (
+    "--backbone",
+    "test_resnet",
+    "--start",
+    "scratch",
+    "--size",
+    "48x32",
+    "--batch-size",
+    8,
+    "--validation-subjects",
+    0.34,
+)
+
+
+@pytest.fixture(scope="module")
+def model(finished, tmp_path_factory):
+    out = tmp_path_factory.mktemp("model") / "model"
+    printed = curate(
+        "train", finished, "--out", out, *TINY, "--steps", 12, "--classes", "subject-side", "--device", "cpu"
+    )
+    assert "pipelines/arcface-cpu.toml" in printed
+    assert "in 8 classes; 2 subjects held out" in printed
+    return out
+
+
+def test_the_model_folder_holds_its_preprocessing_and_no_crops(model):
+    assert {path.name for path in model.iterdir()} >= {"weights.safetensors", "config.json", "aligner", "tensorboard"}
+    assert not (model / "crops").exists()
+    assert 0 <= json.loads((model / "validation.json").read_text())["same_side_auc"] <= 1
+
+
+def test_the_api_and_onnx(model, tmp_path):
+    recogniser, ear = EarModel(model, "cpu", align=False), face()[130:210, 250:300][:48, :32]
+    assert recogniser.compare(ear, ear[:, ::-1].copy()) == pytest.approx(1, abs=1e-5)
+    assert recogniser.compare(ear, face()) < 0.9999
+    recogniser.export_onnx(tmp_path / "model.onnx")
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+        None, {"pixels": fit(face(), recogniser.size, recogniser.padding)[None]}
+    )
+    assert found.shape == (1, 512)
+    assert np.allclose(found, recogniser.embed([face()]), atol=1e-4)
+
+
+def test_awe_and_ami(model, data, tmp_path):
+    printed = curate(
+        "verify", model, "--dataset", f"awe={data}/awe", "--dataset", f"ami={data}/ami", "--out", tmp_path / "out"
+    )
+    results = pd.read_csv(tmp_path / "out/results.csv").set_index(["dataset", "protocol"])
+    assert results.loc["awe", ["genuine", "impostor"]].to_numpy().tolist() == [
+        [2028, 247_353],
+        [2463, 246_657],
+        [4491, 494_010],
+    ]
+    assert results.loc["ami", "genuine"].tolist() == [1500, 600, 2100]
+    assert results.cross_dataset.all()
+    assert "1 missing or unreadable" in printed
+    assert pd.read_csv(tmp_path / "out/unread.csv").to_numpy().tolist() == [
+        ["awe", f"{data}/awe/034/05.png", "missing"]
+    ]
+    embeddings = pd.read_parquet(tmp_path / "out/embeddings/awe.parquet")
+    assert np.allclose(embeddings.embedding[0], EarModel(model).embed([embeddings.path[0]])[0], atol=1e-3)
+    assert set(pd.read_csv(tmp_path / "out/groups.csv").attribute) == {"gender", "ethnicity"}
+    assert (tmp_path / "out/report.html").read_text().count("data:image/png") == 2
+
+
+def test_shared_images_subjects_and_sources_are_not_called_cross_dataset(model, finished, tmp_path):
+    curate("export", finished, "--format", "imagefolder", "--out", tmp_path / "crops")
+    for old, new in (("007", "x"), ("NA", "y")):
+        shutil.copytree(tmp_path / "crops/train" / old, tmp_path / "renamed" / new)
+    for old, new in (("n000003", "n000001"), ("n000004", "z")):
+        shutil.copytree(tmp_path / "crops/test" / old, tmp_path / "same-person" / new)
+    sets = [f"renamed={tmp_path}/renamed", f"person={tmp_path}/same-person", f"own={finished}"]
+    printed = curate(
+        "verify",
+        model,
+        *(item for each in sets for item in ("--dataset", each)),
+        "--out",
+        tmp_path / "out",
+        "--no-report",
+    )
+    shared = pd.read_csv(tmp_path / "out/results.csv").groupby("dataset").shared_with_training.first()
+    assert shared["renamed"] == f"{len(list((tmp_path / 'renamed').rglob('*.png')))} images"
+    assert "1 subjects" in shared["person"]
+    assert "their source" in shared["own"]
+    assert printed.count("NOT cross-dataset") == 3
+
+
+def test_a_killed_training_resumes_to_the_same_weights(finished, tmp_path):
+    options = (finished, *TINY, "--steps", 60, "--validations", 10, "--device", "cpu")
+    with started("curate.train", *options, "--out", tmp_path / "killed"):
+        wait_for((tmp_path / "killed/checkpoint.pt").exists)
+    assert not (tmp_path / "killed/config.json").exists()
+    assert "other settings or data" in curate("train", *options, "--seed", 1, "--out", tmp_path / "killed", status=2)
+    assert "resuming after step" in curate("train", *options, "--out", tmp_path / "killed")
+    curate("train", *options, "--out", tmp_path / "whole")
+    torch.testing.assert_close(*(load_file(tmp_path / name / "weights.safetensors") for name in ("killed", "whole")))
+
+
+def test_two_processes_train_one_model(finished, tmp_path):
+    launch = ("--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "curate.train")
+    options = (finished, *TINY, "--steps", 4, "--device", "cpu")
+    with started(
+        "torch.distributed.run", *launch, *options, "--out", tmp_path / "two", env={"GLOO_SOCKET_IFNAME": "lo"}
+    ) as job:
+        printed = job.communicate(timeout=240)[0]
+    assert job.returncode == 0, printed
+    assert "processes: 2" in printed
+    assert printed.count("step 4/4  loss") == 1
+    assert EarModel(tmp_path / "two").embed([face()]).shape == (1, 512)
+
+
+def test_a_nan_loss_stops_training(finished, tmp_path):
+    message = curate(
+        "train", finished, *TINY, "--steps", 20, "--learning-rate", 1e30, "--out", tmp_path / "model", status=1
+    )
+    assert "NaN" in message
+    assert not (tmp_path / "model/config.json").exists()
+
+
+def test_decisions_and_exclusions_reach_training(run, model, tmp_path):
+    (run / "exclude.txt").write_text("007\nNA\n")
+    left = (ears_of(run).query("kept and split == 'train'").folder.isin(["007", "NA"]) == 0).sum()
+    options = (
+        "--steps",
+        1,
+        "--start",
+        model,
+        "--freeze",
+        2,
+        "--validation-per-class",
+        2,
+        "--balance",
+        5,
+        "--loss",
+        "softmax",
+    )
+    printed = curate("train", run, *TINY, *options, "--out", tmp_path / "second")
+    assert f"preparing {left} ears of 4 subjects" in printed
+    assert "start fresh: none" in printed
+    assert "validation_accuracy" in printed
+    before, after = (load_file(folder / "weights.safetensors") for folder in (model, tmp_path / "second"))
+    assert torch.equal(before["net.body.conv1.0.weight"], after["net.body.conv1.0.weight"])
+    assert not torch.equal(before["net.head.2.weight"], after["net.head.2.weight"])
+
+
+def test_the_margin_lowers_only_the_own_class_and_keeps_order():
+    cosines = torch.stack([torch.linspace(-1, 1, 101), torch.zeros(101)], 1)
+    found = add_margin(cosines, torch.zeros(101, dtype=torch.long), 0.5)
+    assert found[50].tolist() == pytest.approx([-np.sin(0.5), 0])
+    assert (found[:, 0].diff() > 0).all()
+
+
+def test_an_experiment_shares_models_and_resumes(finished, tmp_path):
+    (tmp_path / "table.toml").write_text(f"""
+        base = "{CLONE}/pipelines/arcface-small.toml"
+        seeds = [0, 1]
+        verify = {{ dataset = ["own={{runs}}/run"] }}
+        cells = [{{ name = "plain" }}, {{ name = "turned", verify = {{ align = true }} }}]
+        [train]
+        inputs = ["{{runs}}/run"]
+        backbone = "test_resnet"
+        start = "scratch"
+        size = "48x32"
+        steps = 2
+        aligned = false
+    """)
+    command = ("experiment", tmp_path / "table.toml", "--runs", finished.parent, "--out", tmp_path / "out")
+    first = curate(*command)
+    assert first.count("step 2/2  loss") == 2
+    scores = pd.read_csv(tmp_path / "out/trials.csv").query("cell == 'turned' and protocol == 'same_side'").auc
+    assert f"{scores.mean():.3f} ± {scores.std():.3f} *" in first
+    again = curate(*command)
+    assert "loss" not in again
+    assert again.split("seed 1\n")[-1] == first.split("seed 1\n")[-1]
+
+
+@pytest.mark.gpu
+def test_the_papers_recipe_on_a_gpu(finished, tmp_path):
+    assert "arcface-gpu.toml" in curate(
+        "train", finished, "--steps", 10, "--batch-size", 16, "--out", tmp_path / "model"
+    )
+    on_gpu, on_cpu = (EarModel(tmp_path / "model", device).embed([face()])[0] for device in ("cuda", "cpu"))
+    assert on_gpu @ on_cpu > 0.99
