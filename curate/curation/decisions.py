@@ -33,8 +33,8 @@ def match_decisions(lines: pd.DataFrame, ears: pd.DataFrame, photos: pd.DataFram
     then, now = pairs[BOX].to_numpy(float), pairs[[f"{name}_now" for name in BOX]].to_numpy(float)
     shared = (np.minimum(then[:, 2:], now[:, 2:]) - np.maximum(then[:, :2], now[:, :2])).clip(0).prod(1)
     pairs["overlap"] = shared / ((then[:, 2:] - then[:, :2]).prod(1) + (now[:, 2:] - now[:, :2]).prod(1) - shared)
-    hashes = (pairs.perceptual_hash, photos.perceptual_hash.take(pairs.photo))
-    same_picture = duplicates.distance(*map(duplicates.as_words, hashes), mirrored=False) <= _SAME_PICTURE
+    decided, present = map(duplicates.as_words, (pairs.perceptual_hash, photos.perceptual_hash.take(pairs.photo)))
+    same_picture = duplicates.distance(decided, present, mirrored=False) <= _SAME_PICTURE
     pairs = pairs[same_picture & (pairs.overlap >= MIN_OVERLAP)]
     pairs = pairs.sort_values(["line", "overlap"]).drop_duplicates("line", keep="last")
     undone = pairs.line.where(pairs.decision == "undo").groupby(pairs.row).transform("max")
@@ -47,7 +47,8 @@ def match_exclusions(readings: Mapping[str, Sequence[str]], photos: pd.DataFrame
 
     A subject's copies of an excluded photo go with it, or one of them would take its place.
     """
-    excluded, unmatched = np.zeros(len(photos), bool), []
+    excluded = np.zeros(len(photos), bool)
+    unmatched: list[str] = []
     if not readings:
         return excluded, unmatched
     rows = photos.groupby("folder").indices

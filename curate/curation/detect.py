@@ -14,10 +14,10 @@ from curate.curation.geometry import Box, overlaps, resize
 # uint8 (batch, height, width, 3) RGB in, one array per output out.
 Network = Callable[[np.ndarray], Sequence[np.ndarray]]
 
-MIN_SCORE = 0.3  # low and fixed: everything above it is measured and stored
+MIN_SCORE = 0.4  # low and fixed: everything above it is measured and stored
 _CANDIDATE_SHARE = 2 / 3  # of the least score, for a candidate to be inspected
 WINDOW = (96, 96)
-WINDOW_EAR_HEIGHT = 52
+WINDOW_EAR_HEIGHT = 60
 _SAME_EAR = 0.5  # share of the smaller box that the other covers
 
 
@@ -46,7 +46,9 @@ class Detection:
 
 
 class Detector(Protocol):
-    preview_size: int | None  # the long side that `Photo.preview` needs; None for full size
+    @property
+    def preview_size(self) -> int | None:
+        """The long side that `Photo.preview` needs; None for full size."""
 
     def __call__(self, photos: Sequence[Photo]) -> list[list[Detection]]:
         """The ears of each photo, best first."""

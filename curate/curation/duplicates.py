@@ -15,10 +15,11 @@ from curate.curation.geometry import resize
 
 # Differing bits, of 256: a copy for sure; worth a closer look within a subject; and across subjects.
 SURE_DISTANCE, SUBJECT_DISTANCE, SET_DISTANCE = 12, 64, 40
-MIN_AGREEMENT = 0.82  # the London Set's different photos reach 0.79
+# Up to FAR_DISTANCE and beyond it. Different photos of one person in the London Set reach 0.79 and 0.89.
+MIN_AGREEMENT, MIN_FAR_AGREEMENT, FAR_DISTANCE = 0.82, 0.92, 56
 _ODD_COLUMNS = np.uint64(0x5555555555555555)  # mirroring negates the odd horizontal frequencies
 _BANDS, _BAND_BITS, _SUBJECT_BAND_BITS, _NEIGHBOURS = 16, 24, 8, 8
-# For pairs of photo numbers, and whether each second one is mirrored: whether they are the same picture.
+# For pairs of photo numbers, and whether each second one is mirrored: the `agreement` of their thumbnails.
 Confirm = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -76,7 +77,7 @@ def copy_groups(words: np.ndarray, subjects: np.ndarray, confirm: Confirm | None
     order = np.lexsort(words.T)  # so that the result does not depend on the photos' order
     words, subjects = words[order], subjects[order].astype(np.uint64)
     same = np.flatnonzero((words[1:] == words[:-1]).all(1))
-    links = [(same, same + 1)]
+    links: list[tuple[np.ndarray, np.ndarray]] = [(same, same + 1)]
     octets = np.ascontiguousarray(words.view(np.uint8).T)
     even = [row * 16 + column for row in range(14) for column in range(0, 16, 2) if row + column > 1]
     rng = np.random.default_rng(0)
@@ -103,7 +104,8 @@ def copy_groups(words: np.ndarray, subjects: np.ndarray, confirm: Confirm | None
         ends = pd.DataFrame({"apart": apart, "first": first, "second": second, "a": labels[first], "b": labels[second]})
         looks = ends[ends.a != ends.b].sort_values(["apart", "first", "second"]).drop_duplicates(["a", "b"]).index
         mirrored = distance(words[first[looks]], words[second[looks]], mirrored=False) > apart[looks]
-        copies[looks] = confirm(order[first[looks]], order[second[looks]], mirrored)
+        needed = np.where(apart[looks] <= FAR_DISTANCE, MIN_AGREEMENT, MIN_FAR_AGREEMENT)
+        copies[looks] = confirm(order[first[looks]], order[second[looks]], mirrored) >= needed
         labels = _components(len(words), first[copies], second[copies])
     groups = np.empty(len(words), np.int32)
     groups[order] = np.where(np.bincount(labels)[labels] > 1, labels, -1)

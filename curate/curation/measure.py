@@ -63,7 +63,7 @@ class Measurer:
         for file, data in files:
             with self._timed("decode"):
                 try:
-                    preview, size = pixels.decode_reduced(data, self.detector and self.detector.preview_size)
+                    preview, size = pixels.decode_reduced(data, self.detector.preview_size if self.detector else None)
                 except pixels.UnreadableError as error:
                     yield photo_row(file, error.status, data)
                     continue

@@ -29,6 +29,9 @@ _CONFIG = {
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
+    # Dask's own threshold hands every array's pages back to the system, and faults them in again for the next.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 16 * 2**20,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.gil.enabled": False,
 }
@@ -84,7 +87,9 @@ def _slurm(settings: BuildSettings) -> Any:
         from dask_jobqueue import SLURMCluster
     except ImportError as error:
         raise InputError('a Slurm recipe needs dask-jobqueue; in the clone, run: pip install ".[slurm]"') from error
-    options = {"scheduler_options": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}} | settings.slurm.options
+    options: dict[str, Any] = {
+        "scheduler_options": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    } | settings.slurm.options
     cluster = SLURMCluster(**options)
     cluster.scale(jobs=settings.slurm.jobs)
     return cluster

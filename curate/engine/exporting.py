@@ -9,9 +9,8 @@ from typing import Any
 from curate.engine import export_formats
 from curate.engine.deciding import open_run
 from curate.engine.export_settings import ExportSettings
-from curate.errors import InputError
+from curate.errors import CurateError, InputError
 from curate.sources.pixels import is_litter
-from curate.store.lock import locked
 from curate.store.releases import write_release
 
 _MARK = ".curate-export"
@@ -26,7 +25,7 @@ def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
         raise InputError(f"{settings.out} holds something other than an unchanged export; choose another --out")
     run = open_run(settings.run)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with locked(run, wait=5), tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as scratch:
         info = run.info()
         if info["state"] != "complete":
             raise InputError(f"the build of {run} is not finished; run the same curate build command to finish it")
@@ -39,6 +38,8 @@ def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
             if settings.format == "csv"
             else export_formats.WRITERS[settings.format](run, settings, staged)
         )
+        if run.info() != info:
+            raise CurateError(f"{run} changed during the export; run it again")
         (staged / _MARK).write_text(_inventory(staged))
         out.mkdir(exist_ok=True)  # the folder itself stays: it may be a mount point or the working directory
         for old in [path for path in out.iterdir() if path.name == _MARK or not is_litter(path.name)]:

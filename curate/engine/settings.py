@@ -10,7 +10,7 @@ from curate.curation.settings import Rules
 from curate.options import Settings
 
 # A VGGFace2 photo is a face crop. In other photos the head may fill the frame or a small part of it.
-SEARCH_SIZES = {"vggface2": (224,), "folder": (224, 448), "demo": (224, 448)}
+SEARCH_SIZES = {"vggface2": (192,), "folder": (224, 448), "demo": (224, 448)}
 
 
 class Slurm(Settings):
@@ -42,7 +42,7 @@ class _Inputs(Settings):
     annotations: tuple[Path, ...] = ()
     """A release CSV: cut its ears out of the photos instead of detecting. Repeatable."""
     search_size: tuple[int, ...] = ()
-    """A long side at which to search photos. Repeatable (default: 224 for vggface2, else 224 and 448)."""
+    """A long side at which to search photos. Repeatable (default: 192 for vggface2, else 224 and 448)."""
     runtime: Literal["onnx", "torch"] = "onnx"
     """What runs the networks on a CPU."""
     detector: Path | None = None

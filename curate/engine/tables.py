@@ -99,7 +99,7 @@ def _copies(run: Run, photos: pd.DataFrame, places: pa.Table) -> dict[str, pd.Se
     groups[readable] = duplicates.copy_groups(
         duplicates.as_words(photos.perceptual_hash[readable]),
         subjects[readable],
-        partial(_same_pictures, run, places.filter(readable)),
+        partial(_agreements, run, places.filter(readable)),
     )
     copied = groups >= 0
     homes = pd.Series(subjects * 4 + pd.factorize(photos.split)[0] + 1)[copied]
@@ -111,10 +111,8 @@ def _copies(run: Run, photos: pd.DataFrame, places: pa.Table) -> dict[str, pd.Se
     }
 
 
-def _same_pictures(
-    run: Run, places: pa.Table, first: np.ndarray, second: np.ndarray, mirrored: np.ndarray
-) -> np.ndarray:
-    same = np.zeros(len(first), bool)
+def _agreements(run: Run, places: pa.Table, first: np.ndarray, second: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(first))
     for pairs in np.array_split(np.argsort(first), len(first) // 20_000 + 1):
         jpegs = shards.thumbnails(run, places.take(np.column_stack([first[pairs], second[pairs]]).ravel()))
         for pair, one, other in zip(pairs, jpegs[0::2], jpegs[1::2], strict=True):
@@ -123,9 +121,7 @@ def _same_pictures(
                     np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE))
                     for jpeg in (one, other)
                 )
-                same[pair] = (
-                    duplicates.agreement(a, b[:, ::-1].copy() if mirrored[pair] else b) >= duplicates.MIN_AGREEMENT
-                )
+                found[pair] = duplicates.agreement(a, b[:, ::-1].copy() if mirrored[pair] else b)
             else:  # an excluded photo and its copies are erased together, and must stay together
-                same[pair] = one is other
-    return same
+                found[pair] = one is other
+    return found

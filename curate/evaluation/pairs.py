@@ -150,7 +150,8 @@ def _identify(
         nearest = scores.argmax(1)
         for row in np.argsort(-scores[rows, nearest])[: 2 * _WORST]:
             if np.isfinite(scores[row, nearest[row]]):
-                highest.append((float(scores[row, nearest[row]]), *sorted((row + start, nearest[row]))))
+                low, high = sorted((row + start, nearest[row]))
+                highest.append((float(scores[row, nearest[row]]), low, high))
     distinct = {(first, second): score for score, first, second in highest}
     highest = sorted(((score, *pair) for pair, score in distinct.items()), reverse=True)
     joined = [

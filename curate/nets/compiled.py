@@ -3,31 +3,37 @@
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
 import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, InvalidProtobuf
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from curate.errors import InputError
 from curate.nets.folder import WEIGHTS, ModelFolder
 
+BUFFER = "weights"  # the external file that a graph names; it only ever exists in memory
+
+
+def buffer_parts(folder: ModelFolder) -> dict[str, np.ndarray]:
+    """What lies in that buffer, end to end: the weights in name order, in single precision."""
+    return {
+        name: values.astype(np.float32).ravel() for name, values in sorted(load_file(folder.path / WEIGHTS).items())
+    }
+
 
 class CompiledNetwork:
     def __init__(self, folder: ModelFolder, entry: str, batch_size: int) -> None:
-        try:
-            model = onnx.load(folder.path / f"{entry}.onnx", load_external_data=False)
-            weights = load_file(folder.path / WEIGHTS)
-            for tensor in model.graph.initializer:
-                if not tensor.HasField("raw_data"):
-                    values = weights[tensor.name.removeprefix("net.")].reshape(tensor.dims)
-                    tensor.raw_data = values.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)).tobytes()
-        except (OSError, SafetensorError, KeyError, ValueError) as error:
-            raise InputError(f"the model in {folder.path} is damaged or incomplete: {error}") from error
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1  # one worker to a core
-        options.log_severity_level = 3
-        self.session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        options.log_severity_level = 4
+        try:
+            self.buffer = np.concatenate(list(buffer_parts(folder).values())).view(np.uint8)
+            options.add_external_initializers_from_files_in_memory([BUFFER], [self.buffer], [len(self.buffer)])
+            graph = (folder.path / f"{entry}.onnx").read_bytes()
+            self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        except (OSError, SafetensorError, Fail, InvalidArgument, InvalidProtobuf) as error:
+            raise InputError(f"the model in {folder.path} is damaged or incomplete: {error}") from error
         self.input = self.session.get_inputs()[0].name
         self.batch_size = batch_size
 

@@ -55,7 +55,8 @@ class ModelFolder:
 
 def claim_output(out: Path) -> None:
     """Make a folder to train into, unless it holds something other than a training run."""
-    ours = (out / "tensorboard").is_dir()
-    if out.exists() and not ours and (not out.is_dir() or any(out.iterdir())):
+    mark = out / ".curate-training"
+    if out.exists() and (not out.is_dir() or any(out.iterdir())) and not mark.exists():
         raise InputError(f"{out} holds something else; choose another --out")
-    (out / "tensorboard").mkdir(parents=True, exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
+    mark.touch()

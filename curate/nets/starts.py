@@ -60,7 +60,7 @@ def _file(start: str) -> Path:
     if Path(start).is_file():
         return Path(start)
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", start) or start.endswith((".pt", ".pth", ".ckpt", ".safetensors")):
-        raise InputError(f"--start {start} is not a file, a model folder or a Hugging Face Hub name")
+        raise InputError(f"--init {start} is not a file, a model folder or a Hugging Face Hub name")
     try:
         return Path(hf_hub_download(start, "model.safetensors"))
     except (OSError, ValueError) as error:
@@ -105,7 +105,7 @@ def _imagenet_vgg(architecture: Architecture) -> tuple[Recogniser, list[str]]:
         source = timm.create_model("vgg16.tv_in1k", pretrained=True)
     except OSError as error:
         raise InputError(
-            f"cannot download VGG16's ImageNet weights ({type(error).__name__}); give a file as --start"
+            f"cannot download VGG16's ImageNet weights ({type(error).__name__}); give a file as --init"
         ) from error
     net = Recogniser(architecture)
     names = [f"conv{group}_{index}" for group, (_, depth) in enumerate(GROUPS, 1) for index in range(1, depth + 1)]

@@ -10,6 +10,7 @@ from onnxscript.optimizer import remove_unused_nodes
 from torch import nn
 
 from curate.errors import InputError
+from curate.nets.compiled import BUFFER, buffer_parts
 from curate.nets.crop_nets import BiSeNet, CropClassifier
 from curate.nets.folder import ModelFolder
 from curate.nets.iresnet import DEPTHS
@@ -49,10 +50,19 @@ def write_graphs(folder: ModelFolder, size: tuple[int, int]) -> None:
                 node.resize_inputs(2)
         remove_unused_nodes(program.model)
         model = program.model_proto
-        for tensor in model.graph.initializer:
-            if tensor.name in stored:
-                tensor.ClearField("raw_data")
+        _refer_to_weights(model, folder)
         for part in (model.graph, *model.graph.node, *model.graph.initializer, *model.graph.input):
             part.ClearField("metadata_props")  # stack traces, with the paths of the machine that exported
         model.graph.ClearField("value_info")
         onnx.save(model, folder.path / f"{name}.onnx")
+
+
+def _refer_to_weights(model: onnx.ModelProto, folder: ModelFolder) -> None:
+    tensors, offset = {tensor.name.removeprefix("net."): tensor for tensor in model.graph.initializer}, 0
+    for name, values in buffer_parts(folder).items():
+        if name in tensors and tensors[name].data_type == onnx.TensorProto.FLOAT:
+            tensors[name].ClearField("raw_data")
+            tensors[name].data_location = onnx.TensorProto.EXTERNAL
+            for key, value in (("location", BUFFER), ("offset", offset), ("length", values.nbytes)):
+                tensors[name].external_data.add(key=key, value=str(value))
+        offset += values.nbytes

@@ -14,7 +14,7 @@ from curate.errors import InputError
 from curate.sources.pixels import MAX_BYTES
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
-_DAMAGE = (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile)
+_DAMAGE = (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, NotImplementedError)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ class Location:
             return
         try:
             self.fs, self.path = fsspec.url_to_fs(self.given, use_listings_cache=False)
-        except (ImportError, ValueError) as error:
+            self.fs.exists(self.path)
+        except Exception as error:  # each back end has its own for a missing package, login or connection
             raise InputError(f"cannot open {self.given}: {error}") from error
         self.url, self.path = self.given.rstrip("/"), self.path.rstrip("/")
 

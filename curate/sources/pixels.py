@@ -63,7 +63,9 @@ def decode_reduced(data: bytes, long_side: int | None) -> tuple[np.ndarray, tupl
         raise UnreadableError("not_an_image") from error
     except Image.DecompressionBombError as error:
         raise UnreadableError("too_large") from error
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+    except (UnreadableError, MemoryError):
+        raise
+    except Exception as error:  # on damaged data, Pillow's decoders raise nearly any type
         raise UnreadableError("truncated") from error
 
 

@@ -79,7 +79,7 @@ def crops(run: Run, ears: pd.DataFrame) -> Iterator[tuple[Any, bytes]]:
 
 def thumbnails(run: Run, photos: pa.Table) -> list[bytes | None]:
     """The JPEG thumbnail of each row of `photos`, which needs `path` and `shard`. None once it is erased."""
-    found = {}
+    found: dict[str, bytes | None] = {}
     for name, paths in photos.to_pandas().groupby("shard").path:
         table = read(run, name, ["path", "thumbnail"])
         table = table.filter(pc.is_in(table["path"], pa.array(paths.tolist())))

@@ -50,7 +50,7 @@ def _trials(recipe: ExperimentRecipe, settings: ExperimentSettings, seed: int) -
         if cell.name in models or (cell.after and cell.after not in models):
             raise InputError(f"cell {cell.name!r}: names must differ, and `after` must name an earlier cell")
         if cell.after:
-            values["start"] = str(models[cell.after])
+            values["init"] = str(models[cell.after])
         model = models[cell.name] = (
             settings.folder / "models" / _digest(validate(TrainSettings, values).model_dump(mode="json"))
         )

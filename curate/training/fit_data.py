@@ -17,7 +17,7 @@ from curate.sources.labelled import LabelledEar, LabelledPhoto
 from curate.training.fit_settings import TrainingSet
 
 DetectorAt = Callable[[tuple[int, ...]], Detector]
-SURE_SCORE, DOUBTFUL_SCORE = 0.78, 0.55
+SURE_SCORE, DOUBTFUL_SCORE, LURE_SCORE = 0.78, 0.55, 0.3
 MODEL_LABEL_TRUST = 0.3
 
 

@@ -43,8 +43,8 @@ class Detectron2Objective(Objective):
         overrides += [item for override in settings.overrides for item in override.split("=", 1)]
         self.config = detectron.read_config(_config_file(settings.backbone), overrides)
         self.net = build_model(self.config)
-        if settings.start:
-            self.net.load_state_dict(read_tensors(detectron.weights_file(Path(settings.start))))
+        if settings.init:
+            self.net.load_state_dict(read_tensors(detectron.weights_file(Path(settings.init))))
         elif settings.pretrained:
             self._load_imagenet()
 

@@ -57,7 +57,7 @@ class FitSettings(Settings):
     """mobilenet, resnet18, or iresnet100 for a classifier; for detectron2, a config of its model zoo or a file."""
     pretrained: bool = True
     """Start from ImageNet weights, which are downloaded."""
-    start: str | None = None
+    init: str | None = None
     """Start from this model folder instead."""
     teacher: str | None = None
     """The detector that labels unlabelled sets and supplies false positives (default: the shipped one)."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from curate.curation.detect import MIN_SCORE, WINDOW, Detector
+from curate.curation.detect import WINDOW, Detector
 from curate.curation.models import load_detector
 from curate.errors import InputError
 from curate.nets import detectron, zoo
@@ -20,7 +20,7 @@ from curate.nets.weights import load_weights, save_model
 from curate.training import fit_crops, fit_detector
 from curate.training.crop_samples import CropSamples
 from curate.training.detector_loss import DetectorObjective
-from curate.training.fit_data import SplitSet, find_lures, read_set
+from curate.training.fit_data import LURE_SCORE, SplitSet, find_lures, read_set
 from curate.training.fit_settings import FitSettings
 from curate.training.loop import Draw, Objective, Schedule, train
 
@@ -31,7 +31,7 @@ def fit(settings: FitSettings) -> None:
         detectron.require()
 
     @cache
-    def teacher(sizes: tuple[int, ...], min_score: float = MIN_SCORE) -> Detector:
+    def teacher(sizes: tuple[int, ...], min_score: float = LURE_SCORE) -> Detector:
         return load_detector(settings.teacher, sizes, min_score=min_score)
 
     claim_output(settings.out)
@@ -54,9 +54,9 @@ def fit(settings: FitSettings) -> None:
 
 
 def _network(settings: FitSettings) -> Any:
-    net = zoo.create(settings.kind, settings.backbone, settings.pretrained and not settings.start)
-    if settings.start:
-        load_weights(net, ModelFolder.open(settings.start, settings.kind))
+    net = zoo.create(settings.kind, settings.backbone, settings.pretrained and not settings.init)
+    if settings.init:
+        load_weights(net, ModelFolder.open(settings.init, settings.kind))
     return net
 
 

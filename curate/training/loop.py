@@ -114,7 +114,7 @@ def train(
             group["lr"] = rate * schedule.rate_factor(step)
         batch = {name: value.to(accelerator.device, non_blocking=True) for name, value in batch.items()}
         losses = model(batch, step / schedule.steps)
-        loss = sum(losses.values())
+        loss = torch.stack(list(losses.values())).sum()
         if not torch.isfinite(accelerator.reduce(loss.detach())):
             raise CurateError(f"the loss is NaN or infinite at step {step + 1}; lower the learning rate")
         accelerator.backward(loss)

@@ -14,7 +14,7 @@ import torch
 from curate.curation.duplicates import as_words
 from curate.curation.selection import lots
 from curate.engine.ear_sets import open_set
-from curate.errors import InputError
+from curate.errors import CurateError, InputError
 from curate.evaluation.ear_model import EarModel, MirroredEmbedding
 from curate.evaluation.overlap import Provenance
 from curate.evaluation.pairs import score_pairs
@@ -55,7 +55,7 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
         settings.pooling,
         feature_layer=settings.feature_layer,
     )
-    net, fresh = start_from(settings.start, architecture)
+    net, fresh = start_from(settings.init, architecture)
     net.freeze(settings.freeze)
     print(
         f"{settings.backbone} at {settings.size}; layers that start fresh: {', '.join(fresh) or 'none'}",
@@ -79,9 +79,8 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
             f"{len(taught):,} ears in {len(counts):,} classes; {held_out} subjects held out; {steps:,} steps",
             flush=True,
         )
-        schedule = Schedule(
-            **settings.model_dump(include={field.name for field in fields(Schedule)}) | {"steps": steps}
-        )
+        shared = settings.model_dump(include={field.name for field in fields(Schedule)} - {"steps"})
+        schedule = Schedule(steps=steps, **shared)
         recipe = settings.model_dump_json(exclude={"inputs", "out", "loaders", "device", "onnx", "validations"})
         objective = IdentityObjective(net, len(counts), settings)
         figures: dict[str, float] = {}
@@ -100,7 +99,7 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
         ):
             return {}
         figures = figures or validate(objective)
-    except InputError:
+    except CurateError:
         shutil.rmtree(settings.out / ear_store.FOLDER, ignore_errors=True)
         raise
     shutil.rmtree(settings.out / ear_store.FOLDER)  # a model folder is passed around, and must hold no crops
@@ -165,7 +164,7 @@ def _save(
 ) -> None:
     out = settings.out
     (out / "model.onnx").unlink(missing_ok=True)
-    (provenance | Provenance.read(Path(settings.start)) if Path(settings.start).is_dir() else provenance).write(out)
+    (provenance | Provenance.read(Path(settings.init)) if Path(settings.init).is_dir() else provenance).write(out)
     if settings.aligned:
         aligner = ModelFolder.open(settings.aligner, "aligner").path
         (out / "aligner").mkdir(exist_ok=True)
@@ -173,7 +172,7 @@ def _save(
             shutil.copyfile(aligner / name, out / "aligner" / name)
     (out / "validation.json").write_text(json.dumps(figures, indent=2) + "\n")
     recipe = settings.model_dump(mode="json", exclude={"inputs", "out", "aligner", "side"}) | {
-        "start": Path(settings.start).name
+        "init": Path(settings.init).name
     }
     config = {
         "kind": "recogniser",

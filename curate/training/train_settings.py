@@ -21,7 +21,7 @@ class TrainSettings(Settings):
     """iresnet18, iresnet34, iresnet50, iresnet100, vgg16, vggear, or any timm name."""
     size: str = Field("224x128", pattern=r"^([3-9]\d|[1-9]\d\d)x([3-9]\d|[1-9]\d\d)$")
     """The input's HEIGHTxWIDTH."""
-    start: str = "auto"
+    init: str = "auto"
     """scratch, imagenet, a model folder, a face checkpoint or its Hub name. auto: imagenet where there is one."""
     freeze: int = Field(0, ge=0, le=64)
     """How many of the backbone's first blocks to freeze."""

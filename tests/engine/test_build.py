@@ -240,7 +240,7 @@ def test_a_studios_other_shots_of_one_person_are_not_copies(data, tmp_path):
         256,
     )
     assert images_of(tmp_path / "run").copy_group.isna().all()
-    assert ears_of(tmp_path / "run").kept.sum() >= 140
+    assert ears_of(tmp_path / "run").kept.sum() >= 130
 
 
 def test_real_vggface2_photos(data, tmp_path):

@@ -16,7 +16,7 @@ from tests.kit import CLONE, curate, ears_of, face, free_port, started, wait_for
 TINY = (
     "--backbone",
     "test_resnet",
-    "--start",
+    "--init",
     "scratch",
     "--size",
     "48x32",
@@ -138,7 +138,7 @@ def test_decisions_and_exclusions_reach_training(run, model, tmp_path):
     options = (
         "--steps",
         1,
-        "--start",
+        "--init",
         model,
         "--freeze",
         2,
@@ -174,7 +174,7 @@ def test_an_experiment_shares_models_and_resumes(finished, tmp_path):
         [train]
         inputs = ["{{runs}}/run"]
         backbone = "test_resnet"
-        start = "scratch"
+        init = "scratch"
         size = "48x32"
         steps = 2
         aligned = false
