@@ -108,6 +108,9 @@ class Assessment:
             f"celebamask, {len(faces)} reserved photos": average_precision(faces, _detections(faces, on_faces)),
             "awe-w ears found": _shares(truth, "found", groups),
             "awe-w ears kept": _shares(truth, "kept", groups),
+            "awe-w detections on a labelled ear, by ear score": _shares(
+                _on_ears(self._awe_w, ears), "on_ear", ("score",)
+            ),
             "awe-w found ears that pass the ear classifier": share(truth.passes[truth.found]),
         }
 
@@ -256,6 +259,17 @@ def _detections(photos: list[LabelledPhoto], ears: pd.DataFrame) -> list[list[De
         box = (ear.x, ear.y, ear.x2, ear.y2)
         found[ear.stem].append(Detection(box, ear.score, masks.decode(ear.mask, box)))
     return list(found.values())
+
+
+def _on_ears(photos: list[LabelledPhoto], ears: pd.DataFrame) -> pd.DataFrame:
+    """A row per detection. AWE-W leaves some ears unlabelled, so `on_ear` is a lower bound."""
+    truth = {photo.path.stem: np.array([ear.box for ear in photo.ears]) for photo in photos}
+    shared = [
+        overlaps(box, truth[stem]).max(initial=0) for box, stem in zip(ears[BOX].to_numpy(), ears.stem, strict=True)
+    ]
+    return pd.DataFrame(
+        {"on_ear": np.array(shared) >= 0.5, "score": pd.cut(ears.ear_nonear, [0, 0.2, 0.8, 1.001], right=False)}
+    )
 
 
 def _matched(photos: list[LabelledPhoto], ears: pd.DataFrame) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from curate.curation import duplicates
+from curate.sources.layouts import split_named
 from curate.store.schema import BOX
 
 MIN_OVERLAP = 0.5
@@ -59,11 +60,13 @@ def match_exclusions(readings: Mapping[str, Sequence[str]], photos: pd.DataFrame
     def find(name: str) -> list[np.ndarray]:
         parts = [part for part in re.split(r"[/\\]", name) if part]
         for index, part in enumerate(parts):  # a longer path may start with a split or a wrapper
+            if 0 < index == len(parts) - 1 and not split_named(parts[index - 1]):
+                break  # a photo of an unknown subject, not a subject
             found = [rows[folder] for folder in ([part] if part in rows else alike.get(_loose(part), []))]
             if found and (wanted := _loose("/".join(parts[index + 1 :]))):
                 names = [photos.file_img.iloc[group].map(_loose) for group in found]
                 found = [
-                    group[(files == wanted) | (files.str.replace(r"\.[^./]*$", "", regex=True) == wanted)]
+                    group[(files == wanted) | (files.str.replace(r"\.[^./]*$", "", regex=True).map(_loose) == wanted)]
                     for group, files in zip(found, names, strict=True)
                 ]
             if any(map(len, found)):
@@ -71,10 +74,15 @@ def match_exclusions(readings: Mapping[str, Sequence[str]], photos: pd.DataFrame
         return []
 
     for entry, names in readings.items():
+        if entry.startswith("#") and entry.partition("/")[0] not in rows:
+            continue
         groups = next(filter(None, map(find, names)), [])
+        cells = [cell.strip(' "') for cell in re.split("[,;\t]", entry)]
+        if groups and entry not in rows and not any("/" in name for name in names):  # several subjects on a line
+            groups += [rows[cell] for cell in cells[1:] if cell in rows]
         for group in groups:
             excluded[group] = True
-        if not groups and not entry.startswith("#"):
+        if not groups:
             unmatched.append(entry)
     copies = photos[["copy_group", "folder"]].assign(excluded=excluded)[photos.copy_group.notna()]
     excluded[copies.index] = copies.groupby(["copy_group", "folder"]).excluded.transform("any")

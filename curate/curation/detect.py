@@ -18,6 +18,7 @@ MIN_SCORE = 0.4  # low and fixed: everything above it is measured and stored
 _CANDIDATE_SHARE = 2 / 3  # of the least score, for a candidate to be inspected
 WINDOW = (96, 96)
 WINDOW_EAR_HEIGHT = 60
+BIG_PHOTO, _LARGER = 2000, 7 / 3  # a photo this long may show a small head, and is searched that much larger too
 _SAME_EAR = 0.5  # share of the smaller box that the other covers
 
 
@@ -63,7 +64,7 @@ class CompactDetector:
 
     @property
     def preview_size(self) -> int:
-        return 2 * max(self.sizes)
+        return round(_LARGER * max(self.sizes))
 
     def __call__(self, photos: Sequence[Photo]) -> list[list[Detection]]:
         candidates = self._candidates(photos)
@@ -88,7 +89,8 @@ class CompactDetector:
     def _candidates(self, photos: Sequence[Photo]) -> list[tuple[int, float, np.ndarray]]:
         by_shape = defaultdict(list)
         for index, photo in enumerate(photos):
-            for size in self.sizes:
+            is_big = max(photo.height, photo.width) >= max(BIG_PHOTO, self.preview_size)
+            for size in (*self.sizes, self.preview_size) if is_big else self.sizes:
                 scale = size / max(photo.height, photo.width)
                 height, width = (max(1, round(side * scale)) for side in (photo.height, photo.width))
                 small = resize(photo.preview, height, width)

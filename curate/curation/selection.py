@@ -41,7 +41,7 @@ def select(ears: pd.DataFrame, genders: pd.Series, rules: Rules) -> tuple[np.nda
     tested = test.sort_values(["turn", "lot"]).index[: rules.test_subjects]
 
     problems = [
-        f"{found} {split} subjects have {least} or more kept ears and {wanted} are needed "
+        f"{found} of the {wanted} {split} subjects needed have {least} or more kept ears "
         f"(change --min-{split}-ears or --{split}-subjects)"
         for split, found, least, wanted in (
             ("train", len(spread), rules.min_train_ears, rules.train_subjects),

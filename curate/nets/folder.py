@@ -16,11 +16,9 @@ CONFIG, WEIGHTS = "config.json", "weights.safetensors"
 def packaged(name: str) -> Path:
     """The `models`, `pipelines` or `annotations` folder: a clone's own, else the installed copy."""
     clone = Path(__file__).parents[2]
-    return (
-        clone / name
-        if (clone / "setup.cfg").exists()
-        else Path(str(resources.files(f"curate_{name}").joinpath("README.md"))).parent
-    )
+    if (clone / "setup.cfg").exists() and (clone / "models" / "detector").is_dir():
+        return clone / name
+    return Path(str(resources.files(f"curate_{name}") / "README.md")).parent
 
 
 @dataclass(frozen=True)

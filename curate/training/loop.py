@@ -205,7 +205,8 @@ class _Log:
         self.recent, self.printed = [], now
 
     def figures(self, step: int, figures: dict[str, float]) -> None:
-        self._write(step, "validation", figures, "")
+        if figures:
+            self._write(step, "validation", figures, "")
 
     def _write(self, step: int, kind: str, figures: dict[str, float], tail: str) -> None:
         for name, value in figures.items():

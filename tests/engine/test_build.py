@@ -121,6 +121,16 @@ def test_odd_files_give_the_same_ear_or_a_status(tmp_path):
     assert "<img src=x" not in (tmp_path / "run/report.html").read_text()
 
 
+def test_a_small_head_in_twelve_megapixels(tmp_path):
+    photo = np.full((4000, 3000, 3), 90, np.uint8)
+    photo[1300:2380, 960:2040] = cv2.resize(face(), (1080, 1080))
+    save(photo, tmp_path / "photos/n000001/big.jpg")
+    curate("build", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1)
+    kept = ears_of(tmp_path / "run").query("kept")
+    assert sorted(kept.side) == ["left", "right"]
+    assert (kept.height > 120).all()
+
+
 def test_a_run_without_ears_has_typed_empty_tables_and_exports(tmp_path):
     save(np.zeros((50, 50, 3), np.uint8), tmp_path / "photos/a/black.png")
     curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1)

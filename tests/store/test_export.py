@@ -19,7 +19,7 @@ SMALL = ("--min-train-ears", 5, "--train-subjects", 4, "--min-test-ears", 5, "--
 @pytest.fixture(scope="module")
 def release(finished, tmp_path_factory):
     out = tmp_path_factory.mktemp("release") / "csv"
-    assert "No final release: 0 train subjects" in curate("export", finished, "--out", out)
+    assert "No final release: 0 of the 600 train subjects" in curate("export", finished, "--out", out)
     return out
 
 
