@@ -21,7 +21,8 @@ COMMANDS = {
 def main() -> int:
     name = sys.argv[1] if len(sys.argv) > 1 else "--help"
     if name in COMMANDS:
-        return importlib.import_module(f"curate.{name}").main(sys.argv[2:])
+        del sys.argv[1]
+        return importlib.import_module(f"curate.{name}").main()
     if name == "--version":
         print(__version__)
     elif name in ("-h", "--help"):

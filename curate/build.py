@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from curate.engine.head_start import start_importing
 from curate.engine.settings import BuildSettings
 from curate.options import parse, run_command
 
@@ -10,6 +11,8 @@ from curate.options import parse, run_command
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
         settings = parse(BuildSettings, "build", argv)
+        if argv is None and not (settings.filter_only or settings.scheduler or settings.slurm):  # its own process
+            start_importing()
         from curate.engine.building import build
         from curate.engine.funnel import summary
 

@@ -37,7 +37,8 @@ def timed(*arguments: object, until: str | None = None) -> Cost:
             with contextlib.suppress(psutil.Error):
                 sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
                 total, largest = max(total, sum(sizes)), max(largest, *sizes)
-            time.sleep(0.1)
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.5)  # looking more often takes a core's time from what is being timed
         cost = Cost(time.perf_counter() - start, total / 1e9, largest / 1e9)
         if process.poll() is None:
             process.send_signal(signal.SIGINT)

@@ -33,6 +33,8 @@ def verdicts(
     left[corrected.index] = corrected == "left"
 
     near_threshold = 1 - np.abs(ears.ear_nonear.to_numpy() - rules.min_ear_score) / 0.2
+    for name in failures.keys() & {"size", "mask", "ratio"}:  # then the score does not decide
+        near_threshold[failures[name]] /= 2
     unsure_side = np.where(codes < 0, 2 * (1 - ears.side_score.to_numpy()), 0)
     flagged = 0.9 * (owner_doubtful | (photos.copy_elsewhere.to_numpy(bool)[photo] & (codes < 0)))
     doubt = np.maximum.reduce([near_threshold, unsure_side, flagged]).clip(0, 1) * ~reviewed

@@ -14,7 +14,7 @@ from curate.sources.photos import PhotoFile
 
 MEASURE_VERSION = 1  # raise it with any change to the code that alters a measurement
 KINDS = ("detector", "ear-classifier", "side", "aligner")
-_LEAST_PHOTOS, _MOST_PHOTOS, _MOST_BYTES = 48, 160, 32 * 2**20
+_LEAST_PHOTOS, _MOST_PHOTOS, _MOST_BYTES = 32, 96, 32 * 2**20
 
 
 @dataclass(frozen=True)

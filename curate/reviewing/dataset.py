@@ -61,18 +61,11 @@ def create(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, views: list[str],
         dataset.save_view(
             name, view.sort_by([("folder", 1), ("side", 1), ("doubt", -1)]) if name == "by subject" else view
         )
-    colours = {"kept": "#1a9850", "rejected": "#d73027"}
-    values = [{"value": value, "color": colour} for value, colour in colours.items()]
-    labels = [
-        {"value": status(value, side), "color": colour}
-        for value, colour in colours.items()
-        for side in ("left", "right")
-    ]
-    fields = [
-        {"path": "ears", "colorByAttribute": "verdict", "valueColors": values},
-        {"path": "status", "valueColors": labels},
-    ]
-    dataset.app_config.color_scheme = fo.ColorScheme(color_by="value", opacity=0.25, fields=fields)
+    colours = [{"value": "kept", "color": "#00e676"}, {"value": "rejected", "color": "#ff1744"}]
+    fields = [{"path": "ears", "colorByAttribute": "verdict", "valueColors": colours}]
+    dataset.app_config.color_scheme = fo.ColorScheme(
+        color_by="value", color_pool=["#56647a"], opacity=0.7, fields=fields
+    )
     dataset.app_config.active_fields = fo.core.odm.dataset.ActiveFields(paths=["ears", "status"], exclude=False)
     dataset.save()
     return dataset

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
 import threading
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ def serving(listener: socket.socket, home: str) -> Iterator[None]:
 
     config = Config()
     config.bind, config.loglevel, config.graceful_timeout = [f"fd://{listener.dup().detach()}"], "ERROR", 0.5
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)  # it reports every request that a browser abandons
     stopping = threading.Event()
 
     async def stopped() -> None:

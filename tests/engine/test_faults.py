@@ -59,7 +59,7 @@ def test_a_killed_worker_and_a_second_build(crowd, tmp_path):
     with started("curate.build", *build, "--workers", 2) as driver:
         wait_for(lambda: shards_of(tmp_path / "run"))
         assert listening(driver) == {"127.0.0.1"}
-        max(driver.children(), key=lambda child: child.memory_info().rss).kill()
+        max(driver.children(recursive=True), key=lambda child: child.memory_info().rss).kill()
         assert "another process is writing" in curate("build", *build, status=2)
         assert driver.wait(180) == 0, driver.stdout.read()
     assert_same_ears(tmp_path / "run", crowd[1])

@@ -1,0 +1,17 @@
+"""Let local workers import their libraries while the driver imports its own, which saves a second a build.
+
+They are then forked from one server. That server keeps the environment that it started in, so this is only for a
+process that runs a single build.
+"""
+
+import multiprocessing
+import os
+from multiprocessing import forkserver
+
+
+def start_importing() -> None:
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        os.environ["DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"] = "forkserver"
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        forkserver.set_forkserver_preload(["distributed", "curate.engine.worker", "curate.nets.compiled"])
+        forkserver.ensure_running()
