@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from importlib import resources
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,10 @@ def packaged(name: str) -> Path:
     clone = Path(__file__).parents[2]
     if (clone / "setup.cfg").exists() and (clone / "models" / "detector").is_dir():
         return clone / name
-    return Path(str(resources.files(f"curate_{name}") / "README.md")).parent
+    # importlib.resources refuses a namespace package that an editable install also lays claim to.
+    spec = find_spec(f"curate_{name}")
+    assert spec is not None and spec.submodule_search_locations
+    return Path(next(iter(spec.submodule_search_locations)))
 
 
 @dataclass(frozen=True)
