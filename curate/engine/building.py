@@ -52,7 +52,7 @@ def build(settings: BuildSettings) -> dict[str, Any]:
         for path in (settings.detector, settings.ear_classifier, settings.side, settings.aligner)
     )
     digests = tuple(map(model_digest, models, KINDS))
-    _check_options(settings, source)
+    _check_options(settings)
     _check_out(run, settings, source)
     run.fs.makedirs(run.path, exist_ok=True)
     with locked(run):
@@ -79,7 +79,7 @@ def build(settings: BuildSettings) -> dict[str, Any]:
         info["last_build"]["driver_seconds"] = round(time.perf_counter() - started, 2)
         run.write_info(info)
     if release is not None and not settings.limit:
-        _check_rebuilt(release, info, source)
+        _check_rebuilt(release, info)
     return info
 
 
@@ -98,7 +98,7 @@ def _photos(source: Source, release: Release | None, limit: int | None) -> Itera
     return itertools.chain([first], files)
 
 
-def _check_options(settings: BuildSettings, source: Source) -> None:
+def _check_options(settings: BuildSettings) -> None:
     if not all(96 <= size <= 2048 for size in settings.search_sizes):
         raise InputError("--search-size must be from 96 to 2048")
     if settings.scheduler or settings.slurm:
@@ -154,7 +154,7 @@ def _start(
 _WHY_MISSING = "check --root and --source, and that no spreadsheet has changed names such as 007"
 
 
-def _check_rebuilt(release: Release, info: dict[str, Any], source: Source) -> None:
+def _check_rebuilt(release: Release, info: dict[str, Any]) -> None:
     if missing := release.missing():
         raise CurateError(f"the run lacks {len(missing)} of the release's photos, such as {missing[0]}; {_WHY_MISSING}")
     if unreadable := info["funnel"]["unreadable"]:

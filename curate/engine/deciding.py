@@ -117,7 +117,7 @@ def decide(run: Run, info: dict[str, Any]) -> dict[str, Any]:
         "applied": applied,
         "state": "complete",
     }
-    write_report(run, info, ears, photos)
+    write_report(run, info, ears)
     run.write_info(info)
     return info
 

@@ -18,7 +18,7 @@ from curate.store.schema import REASONS
 _SHEET, _THUMBNAIL = 60, 96
 
 
-def write_report(run: Run, info: dict[str, Any], ears: pd.DataFrame, photos: pd.DataFrame) -> None:
+def write_report(run: Run, info: dict[str, Any], ears: pd.DataFrame) -> None:
     kept, rules = ears.kept.to_numpy(), info["rules"]
     per_subject = ears.folder[kept].value_counts().to_numpy()
     tallest = float(np.percentile(ears.height, 99)) if len(ears) else 100
