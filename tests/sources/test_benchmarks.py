@@ -1,5 +1,6 @@
 import pytest
 
+from curate.errors import InputError
 from curate.sources.benchmarks import read_set
 
 
@@ -51,3 +52,44 @@ def test_a_manifest(tmp_path):
         [str(tmp_path / "x/1.png"), "007", "left", "gallery"],
         [str(tmp_path / "x/2.png"), "007", "-", "probe"],
     ]
+
+
+def test_the_iitd_download_gives_iitd_ii_alone(tmp_path):
+    tree(tmp_path, "ear/raw/001_1.bmp", "ear/processed/125/001_1.bmp", "ear/processed/221/001_1.bmp")
+    for root in (tmp_path, tmp_path / "ear", tmp_path / "ear/processed", tmp_path / "ear/processed/221"):
+        assert read_set("iitd", root)[1].path.tolist() == [str(tmp_path / "ear/processed/221/001_1.bmp")]
+    (tmp_path / "ear/processed/221").rename(tmp_path / "ear/processed/second")
+    with pytest.raises(InputError, match="several sets under the same names"):
+        read_set("iitd", tmp_path)
+
+
+def test_iitd_sorted_into_a_folder_per_subject_keeps_all_subjects(tmp_path):
+    assert read_set("iitd", tree(tmp_path, "001/001_1.bmp", "221/221_1.bmp"))[1].subject.tolist() == ["001", "221"]
+
+
+@pytest.mark.parametrize("kind", ["uerc", "folder"])
+def test_uerc_inside_wrappers(tmp_path, kind):
+    tree(tmp_path, "UERC 2019/Dataset/Train Dataset/0001/01.png", "UERC 2019/Dataset/Test Dataset/0002/01.png")
+    assert read_set(kind, tmp_path)[1].subject.tolist() == ["0002"]
+    assert read_set(kind, tmp_path, training=True)[1].subject.tolist() == ["0001"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "gender"),
+    [("", "-"), ("cid\tgender\n101\tf\n", "f"), ("cid\n101\n", "-"), ("id\tsex\n101\tf\n", "-"), ("cid\nx\n", "-")],
+)
+def test_uerc_2023_does_without_its_labels(tmp_path, labels, gender):
+    tree(tmp_path, "download/data/public/0101/1.jpg")
+    (tmp_path / "download/data/public_annotations.csv").write_text(labels)
+    table = read_set("uerc", tmp_path, training=True)[1].fillna("-")
+    assert table[["subject", "gender"]].to_numpy().tolist() == [["0101", gender]]
+
+
+def test_other_counts_than_the_published_ones_are_named(tmp_path, caplog):
+    poses = ("back", "down", "front", "left", "right", "up", "zoom")
+    tree(tmp_path, *(f"{subject:03d}_{pose}_ear.jpg" for subject in range(100) for pose in poses))
+    read_set("ami", tmp_path)
+    assert not caplog.text
+    (tmp_path / "000_up_ear.jpg").unlink()
+    read_set("ami", tmp_path)
+    assert "has 699 images of 100 subjects, but ami was published with 700 images of 100 subjects" in caplog.text
