@@ -1,12 +1,14 @@
 """Typed settings, read from a TOML recipe and the command line."""
 
 import argparse
+import contextlib
+import logging
 import sys
 import tomllib
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NoReturn, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -17,6 +19,7 @@ class Settings(BaseModel):
     """Frozen settings. Each field is an option and a recipe key; its docstring is the help text."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    alternatives: ClassVar[tuple[set[str], ...]] = ()  # groups of fields that say one thing in different ways
 
 
 S = TypeVar("S", bound=Settings)
@@ -84,13 +87,34 @@ def parse(
             parser.add_argument("--" + name.replace("_", "-"), action=action, **keywords)
     given = {key: value for key, value in vars(parser.parse_args(argv)).items() if value not in (None, [])}
     recipe = read_recipe(given.pop("config")) if "config" in given else default_recipe(given)
-    return validate(kind, recipe | given)
+    return validate(kind, overridden(kind, recipe, given))
+
+
+def overridden(kind: type[Settings], recipe: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A given setting replaces the recipe's, and also those that say the same thing in another way."""
+    replaced = {name for group in kind.alternatives if given.keys() & group for name in group}
+    return {name: value for name, value in recipe.items() if name not in replaced} | given
+
+
+@contextlib.contextmanager
+def _log_on_stdout() -> Iterator[None]:
+    """The library logs what it does; a command shows that to its user."""
+    logger, handler = logging.getLogger("curate"), logging.StreamHandler(sys.stdout)
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def run_command(work: Callable[[], object]) -> int:
     """Run a command's work and return its exit status. An expected failure is one line on stderr."""
     try:
-        work()
+        with _log_on_stdout():
+            work()
     except (CurateError, OSError) as error:
         print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
         return error.exit_status if isinstance(error, CurateError) else 1

@@ -13,7 +13,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from curate.evaluation.verification import summary, verify
 
         print(summary(verify(settings)))
-        print("Results:", settings.out or settings.model / "verification")
+        print("Results:", settings.out_folder)
 
     return run_command(work)
 

@@ -215,7 +215,9 @@ class Assessment:
         classifier, figures = load_side_classifier(self.settings.side), {}
         for name in ("awe", "ami"):
             ears = open_set(f"{name}={self.data / name}", training=False)
-            right = np.concatenate([ears.table.side[rows] == classifier(crops)[0] for rows, crops, _ in ears.batches()])
+            right = np.concatenate(
+                [ears.table.side[batch.rows] == classifier(batch.crops)[0] for batch in ears.batches()]
+            )
             figures[f"{name} sides right"] = share(right)
         return figures
 

@@ -3,16 +3,17 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from curate.curation import crops
 from curate.curation.align import Alignment
 from curate.curation.measure import alignment_of
 from curate.engine.deciding import open_run
-from curate.engine.ear_crops import ear_pixels
+from curate.engine.people import identities, people
 from curate.errors import InputError
 from curate.sources import benchmarks
 from curate.sources.pixels import UnreadableError, read_pixels
@@ -21,61 +22,110 @@ from curate.store.run import EARS, IMAGES, INFO, Run
 from curate.store.schema import ALIGNMENT
 
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)=(.+)", re.DOTALL)
+_PUBLIC_FACE_SETS = ("lfw", "cfp", "celeba")
 _BATCH, _BATCH_PIXELS = 64, 16_000_000
 
 
 @dataclass
+class EarBatch:
+    """The lists have an entry for each ear."""
+
+    rows: list[int] = field(default_factory=list)  # in the set's table
+    crops: list[np.ndarray] = field(default_factory=list)  # bare
+    alignments: list[Alignment | None] = field(default_factory=list)  # as a run stores them
+    stored: list[np.ndarray | None] = field(default_factory=list)  # a run's crops with their margins
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.rows) == _BATCH or sum(crop.shape[0] * crop.shape[1] for crop in self.crops) > _BATCH_PIXELS
+
+    def with_margins(self) -> list[np.ndarray]:
+        """An ear from a file has no surroundings, so its margin repeats its edge."""
+        return [
+            crops.with_margin(crop, (0, 0, crop.shape[1], crop.shape[0])) if stored is None else stored
+            for crop, stored in zip(self.crops, self.stored, strict=True)
+        ]
+
+
+@dataclass
 class EarSet:
-    """`table` has `benchmarks.COLUMNS`, and `identity`: a name for the subject that is the same in any set."""
+    """`table` has `benchmarks.COLUMNS`, and these.
+
+    - `identity`: a label for the subject that is the same in any set.
+    - `person`: the same, but by name where that is known.
+    - `picture`: the same for ears from one photo.
+    """
 
     name: str
     origin: str  # the dataset that these ears come from
     table: pd.DataFrame
     run: Run | None = None
     aligner: str | None = None  # the digest of the aligner behind a run's stored alignments
+    test_subjects: list[str] = field(default_factory=list)  # of a run
+    public_names: list[str] = field(default_factory=list)  # the public face sets that it is named after
     failures: dict[int, str] = field(default_factory=dict)  # by row, filled in while reading
 
-    def batches(self) -> Iterator[tuple[list[int], list[np.ndarray], list[Alignment | None]]]:
-        """Rows, their bare crops and any stored alignments. A file that cannot be read goes to `failures`."""
-        rows, crops, alignments, pixels = [], [], [], 0
-        for row, crop, alignment in self._crops():
-            rows.append(row)
-            crops.append(crop)
-            alignments.append(alignment)
-            pixels += crop.shape[0] * crop.shape[1]
-            if len(rows) == _BATCH or pixels > _BATCH_PIXELS:
-                yield rows, crops, alignments
-                rows, crops, alignments, pixels = [], [], [], 0
-        if rows:
-            yield rows, crops, alignments
+    @property
+    def origins(self) -> list[str]:
+        return [self.origin, *self.public_names]
+
+    def batches(self) -> Iterator[EarBatch]:
+        """A file that cannot be read goes to `failures`."""
+        batch = EarBatch()
+        for row, crop, alignment, stored in self._crops():
+            batch.rows.append(row)
+            batch.crops.append(crop)
+            batch.alignments.append(alignment)
+            batch.stored.append(stored)
+            if batch.is_full:
+                yield batch
+                batch = EarBatch()
+        if batch.rows:
+            yield batch
 
     def subset(self, rows: list[int]) -> "EarSet":
-        return EarSet(self.name, self.origin, self.table.loc[rows], self.run, self.aligner)
+        return replace(self, table=self.table.loc[rows], failures={})
 
-    def _crops(self) -> Iterator[tuple[int, np.ndarray, Alignment | None]]:
+    def _crops(self) -> Iterator[tuple[int, np.ndarray, Alignment | None, np.ndarray | None]]:
         if self.run:
             for ear, png in shards.crops(self.run, self.table):
-                yield ear.Index, ear_pixels(ear, png, aligned=False), alignment_of(ear)
+                stored = crops.from_png(png)
+                yield ear.Index, crops.bare(stored, ear.height, ear.width), alignment_of(ear), stored
             return
         for row, path in self.table.path.items():
             try:
-                yield row, read_pixels(path), None
+                yield row, read_pixels(path), None, None
             except UnreadableError as error:
                 self.failures[row] = error.status
             except OSError as error:
                 self.failures[row] = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
 
 
-def open_set(spec: str, training: bool, final: bool = False) -> EarSet:
-    """`spec` is PATH or NAME=PATH. Of a run, training takes the train split and verification the test split."""
+def open_set(spec: str, training: bool, final: bool = False, labelled: bool = True) -> EarSet:
+    """`spec` is PATH or NAME=PATH. Of a run, training takes the train split and verification the test split.
+
+    Unless the ears must be `labelled`, each one that has no subject is its own.
+    """
     named = None if Path(spec).exists() else _NAMED.fullmatch(spec)
     name, where = (named[1], named[2]) if named else ("folder", spec)
     if "://" in where or (Path(where).expanduser() / INFO).is_file():
         return _of_run(name, where, "train" if training else "test", final)
     root = Path(where).expanduser().resolve()
-    family, table = benchmarks.read_set(name, root, training)
+    family, table = benchmarks.read_set(name, root, training, labelled)
     origin = family if family != "folder" else _origin(root.as_posix())
-    return EarSet(name, origin, table.assign(identity=_identities(table.subject, origin)))
+    table = _with_people(table.assign(picture=table.path), origin)
+    return EarSet(name, origin, table, public_names=_public_names(name, root.name))
+
+
+def _public_names(*names: str) -> list[str]:
+    """Their subjects are numbers, or their crops cut anew, so their names are what shows them to be the same sets."""
+    words = re.findall("[a-z]+", " ".join(names).lower())
+    return [name for name in _PUBLIC_FACE_SETS if name in words]
+
+
+def _with_people(table: pd.DataFrame, origin: str) -> pd.DataFrame:
+    table = table.assign(identity=identities(table.subject, origin))
+    return table.assign(person=people(table, names={}))
 
 
 def _of_run(name: str, where: str, split: str, final: bool) -> EarSet:
@@ -99,6 +149,7 @@ def _of_run(name: str, where: str, split: str, final: bool) -> EarSet:
         *ALIGNMENT,
     ]
     ears = run.frame(EARS, [*columns, flag])
+    test_subjects = sorted(set(ears.folder[ears.split == "test"]))
     ears = ears[ears[flag] & (ears.split == split)].sort_values("ear_id", ignore_index=True)
     if ears.empty:
         raise InputError(f"{run} has no {flag} ear in its {split} split; see --test-share of curate build")
@@ -107,29 +158,17 @@ def _of_run(name: str, where: str, split: str, final: bool) -> EarSet:
     table = ears.assign(
         path=ears.folder + "/" + ears.file_img + "#" + ears.ear_id,
         subject=ears.folder,
-        identity=_identities(ears.folder, origin),
+        picture=photos.content_hash,
         gender=photos.gender,
         content_hash=photos.content_hash,
         ethnicity=None,
         role=None,
     )
-    return EarSet(name, origin, table, run, info["weights"]["aligner"])
+    public_names = _public_names(name, (info["root"] or "").rpartition("/")[2])
+    return EarSet(
+        name, origin, _with_people(table, origin), run, info["weights"]["aligner"], test_subjects, public_names
+    )
 
 
 def _origin(root: str) -> str:
     return hashlib.sha256(root.encode(errors="surrogateescape")).hexdigest()[:16]
-
-
-def _identities(subjects: pd.Series, origin: str) -> pd.Series:
-    """VGGFace2 ids and people's full names mean the same anywhere. Other labels do only within their dataset."""
-
-    def identity(subject: str) -> str:
-        if match := re.fullmatch(r"(n\d{6})(_left|_right)?", subject.lower()):
-            return f"vggface2/{match[1]}"
-        if subject.isdigit() and origin in ("awe", "awex", "uerc2023") and int(subject) <= benchmarks.AWE_SUBJECTS:
-            return f"awe/{int(subject)}"
-        words = re.split(r"[\s_]+", subject.casefold())
-        is_name = len(words) > 1 and all(word.isalpha() and len(word) > 1 for word in words)
-        return f"name/{' '.join(words)}" if is_name else f"{origin}/{subject}"
-
-    return subjects.map({subject: identity(subject) for subject in subjects.unique()})

@@ -15,9 +15,10 @@ from curate.curation.align import Alignment
 from curate.curation.models import load_aligner
 from curate.curation.prepare import fit, turn_upright
 from curate.errors import InputError
+from curate.nets.architecture import VGGS, Architecture
 from curate.nets.eager import EagerNetwork
-from curate.nets.folder import ModelFolder
-from curate.nets.recogniser import VGGS, Architecture, Recogniser
+from curate.nets.folder import SHIPPED, ModelFolder
+from curate.nets.recogniser import Recogniser
 from curate.nets.weights import load_weights
 from curate.sources.labelled import read_photo
 
@@ -37,11 +38,11 @@ class MirroredEmbedding(nn.Module):
 
 
 class EarModel:
-    """A model folder from `curate train`. Ears are bare crops: image files, or uint8 RGB arrays."""
+    """`shipped`, `shipped-small` or a folder from `curate train`. Ears are bare crops: files or uint8 RGB arrays."""
 
     def __init__(
         self,
-        path: str | Path,
+        path: str | Path = SHIPPED,
         device: str = "auto",
         align: bool | None = None,
         feature_layer: str | None = None,
@@ -49,7 +50,7 @@ class EarModel:
         """`align` and `feature_layer` override how the model was trained to be used."""
         self.folder = ModelFolder.open(path, "recogniser")
         config = self.folder.config
-        architecture = Architecture(**config["architecture"] | {"size": tuple(config["architecture"]["size"])})
+        architecture = Architecture.from_config(config)
         if feature_layer and architecture.backbone not in VGGS:
             raise InputError("--feature-layer is for vgg16 and vggear models")
         if device == "cuda" and not torch.cuda.is_available():

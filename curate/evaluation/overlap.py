@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from safetensors.numpy import load_file, save_file
 
 from curate.curation.duplicates import copy_groups
@@ -23,7 +24,7 @@ _OVERLAPPING = (
 
 
 def _digests(names: Iterable[str]) -> np.ndarray:
-    return np.frombuffer(b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in sorted(set(names))), np.uint64)
+    return np.frombuffer(b"".join(hashlib.sha256(name.encode()).digest()[:8] for name in names), np.uint64)
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,11 @@ class Provenance:
     crops: np.ndarray
 
     @classmethod
-    def of(cls, origins: Iterable[str], identities: Iterable[str], crops: np.ndarray) -> "Provenance":
-        identities = set(identities)
-        from_vggface2 = ["vggface2"] * any(name.startswith("vggface2/") for name in identities)
-        return cls(_digests([*origins, *from_vggface2]), _digests(identities), crops)
+    def of(cls, origins: Iterable[str], ears: pd.DataFrame, crops: np.ndarray) -> "Provenance":
+        """`ears` has each ear's `identity` and `person`."""
+        from_vggface2 = ["vggface2"] * bool(ears.identity.str.startswith("vggface2/").any())
+        datasets, labels = {*origins, *from_vggface2}, {*ears.identity, *ears.person}
+        return cls(np.sort(_digests(datasets)), np.sort(_digests(labels)), crops)
 
     @classmethod
     def read(cls, folder: Path) -> "Provenance":
@@ -52,13 +54,15 @@ class Provenance:
     def __or__(self, other: "Provenance") -> "Provenance":
         return Provenance(*(np.concatenate([value, getattr(other, name)]) for name, value in vars(self).items()))
 
-    def shared_with(self, test: "Provenance") -> list[str]:
-        """What training and test have in common, in words. Empty for a cross-dataset result."""
+    def shared_with(self, origins: Iterable[str], ears: pd.DataFrame, crops: np.ndarray) -> list[str]:
+        """What training has in common with a test set, given as to `of`, in words. Empty for a cross-dataset result."""
+        test = Provenance.of(origins, ears, crops)
         groups = copy_groups(np.concatenate([test.crops, self.crops]), np.arange(len(test.crops) + len(self.crops)))
         tested, trained = groups[: len(test.crops)], groups[len(test.crops) :]
-        images, subjects = (
-            np.isin(tested, trained[trained >= 0]).sum(),
-            np.isin(test.subjects, self.subjects).sum(),
+        images = np.isin(tested, trained[trained >= 0]).sum()
+        labels = ears.drop_duplicates("identity")
+        subjects = sum(
+            np.isin(_digests(labels.identity), self.subjects) | np.isin(_digests(labels.person), self.subjects)
         )
         found = [f"{count} {what}" for count, what in ((images, "images"), (subjects, "subjects")) if count]
         if np.isin(test.origins, self.origins).any():

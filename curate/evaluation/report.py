@@ -99,8 +99,8 @@ def _worst_pairs(scored: "Scored") -> dict[str, list[dict[str, Any]]]:
     labels = scored.table.index
     needed = sorted({labels[row] for pairs in kinds.values() for _, *rows in pairs for row in rows})
     tiles = {}
-    for rows, crops, _ in scored.ears.subset(needed).batches():
-        for row, crop in zip(rows, crops, strict=True):
+    for batch in scored.ears.subset(needed).batches():
+        for row, crop in zip(batch.rows, batch.crops, strict=True):
             scale = 96 / max(crop.shape[:2])
             small = resize(crop, *(max(1, round(side * scale)) for side in crop.shape[:2]))
             jpeg = base64.b64encode(cv2.imencode(".jpg", small[..., ::-1])[1].tobytes()).decode()

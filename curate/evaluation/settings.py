@@ -5,19 +5,20 @@ from typing import Literal
 
 from pydantic import Field
 
+from curate.nets.folder import SHIPPED, is_shipped
 from curate.options import Settings
 
 
 class VerifySettings(Settings):
     """Score a recogniser on benchmarks."""
 
-    model: Path
-    """A model folder from curate train."""
+    model: Path = Path(SHIPPED)
+    """shipped, shipped-small, or a model folder from curate train."""
     dataset: tuple[str, ...] = Field(min_length=1)
     """NAME=PATH. awe, awex, ami, earvn, uerc and iitd are read in their own layouts; under any other name,
     PATH is a folder per subject, a manifest CSV, or a run, whose test split is scored. Repeatable."""
     out: Path | None = None
-    """The folder for the results (default: MODEL/verification)."""
+    """The folder for the results (default: MODEL/verification; for a shipped model, runs/MODEL-verification)."""
     classify_sides: bool = False
     """Take every side from the side classifier, as the symmetry paper does, even where the set has labels."""
     side: Path | None = None
@@ -32,3 +33,10 @@ class VerifySettings(Settings):
     """Write report.html."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to embed."""
+
+    @property
+    def out_folder(self) -> Path:
+        beside_model = (
+            Path(f"runs/{self.model}-verification") if is_shipped(self.model) else self.model / "verification"
+        )
+        return self.out or beside_model

@@ -46,7 +46,7 @@ class Scored:
 
 def verify(settings: VerifySettings) -> pd.DataFrame:
     """Write the results to `settings.out`, and return `results.csv` as a table."""
-    out = settings.out or settings.model / "verification"
+    out = settings.out_folder
     found = {path.name for path in out.iterdir() if not is_litter(path.name)} if out.is_dir() else set()
     if out.is_file() or (found and not ("embeddings" in found and found <= _OUTPUTS)):
         raise InputError(f"{out} holds something other than a verification; choose another --out")
@@ -77,15 +77,13 @@ def _score(ears: EarSet, model: EarModel, trained_on: Provenance, settings: Veri
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task(ears.name, total=len(ears.table))
-        for batch, crops, alignments in ears.batches():
-            parts.append(model.embed(crops, alignments if ears.aligner == model.aligner_digest else ()))
-            given = ears.table.side[batch]
-            sides += (
-                given.where(~unknown[batch], classifier(crops)[0]).tolist() if unknown[batch].any() else given.tolist()
-            )
-            hashes += [perceptual_hash(thumbnail(crop)) for crop in crops]
-            rows += batch
-            progress.advance(task, len(batch))
+        for batch in ears.batches():
+            parts.append(model.embed(batch.crops, batch.alignments if ears.aligner == model.aligner_digest else ()))
+            given, to_classify = ears.table.side[batch.rows], unknown[batch.rows]
+            sides += (given.where(~to_classify, classifier(batch.crops)[0]) if to_classify.any() else given).tolist()
+            hashes += [perceptual_hash(thumbnail(crop)) for crop in batch.crops]
+            rows += batch.rows
+            progress.advance(task, len(batch.rows))
     table = ears.table.loc[rows].assign(side=sides)
     if table.subject.nunique() < 2:
         raise InputError(
@@ -94,7 +92,7 @@ def _score(ears: EarSet, model: EarModel, trained_on: Provenance, settings: Veri
     embeddings = np.concatenate(parts)
     if not np.isfinite(embeddings).all():
         raise CurateError(f"the model gives NaN embeddings on {ears.name}; try --device cpu, or train it again")
-    shared = trained_on.shared_with(Provenance.of([ears.origin], table.identity, as_words(pd.Series(hashes))))
+    shared = trained_on.shared_with(ears.origins, table, as_words(pd.Series(hashes)))
     listed = table.role.notna().any()
 
     def score(chosen: np.ndarray) -> Scores:

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from curate.nets.iresnet import DEPTHS, IResNetBody
+from curate.nets.architecture import DEPTHS
+from curate.nets.iresnet import IResNetBody
 from curate.nets.layers import Normalise, Trunk, conv
 
 

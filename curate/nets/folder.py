@@ -11,6 +11,7 @@ from curate.errors import InputError
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+SHIPPED, SHIPPED_SMALL = "shipped", "shipped-small"  # the recognisers in `models`
 
 
 def packaged(name: str) -> Path:
@@ -24,6 +25,15 @@ def packaged(name: str) -> Path:
     return Path(next(iter(spec.submodule_search_locations)))
 
 
+def is_shipped(name: str | Path) -> bool:
+    """Whether this names a shipped recogniser. A user's own model folder of that name comes first."""
+    return str(name) in (SHIPPED, SHIPPED_SMALL) and not (Path(name) / CONFIG).is_file()
+
+
+def is_model(name: str | Path) -> bool:
+    return is_shipped(name) or Path(name).expanduser().is_dir()
+
+
 @dataclass(frozen=True)
 class ModelFolder:
     path: Path
@@ -31,8 +41,9 @@ class ModelFolder:
 
     @classmethod
     def open(cls, path: str | Path | None, kind: str) -> "ModelFolder":
-        """Open the model at `path`, or the shipped one of this kind."""
-        folder = Path(path).expanduser().resolve() if path else packaged("models") / kind
+        """Open a folder, a shipped recogniser by its name, or with no `path` the shipped model of this kind."""
+        is_packaged = not path or is_shipped(path)
+        folder = (packaged("models") / (path or kind)) if is_packaged else Path(str(path)).expanduser().resolve()
         try:
             config = json.loads((folder / CONFIG).read_bytes())
             version, found = config["format_version"], config["kind"]

@@ -1,17 +1,10 @@
 """IResNet, the backbone of ArcFace. Its tensors have the names of insightface's checkpoints."""
 
 import math
-from typing import Literal
 
 from torch import Tensor, nn
 
-DEPTHS = {
-    "iresnet18": (2, 2, 2, 2),
-    "iresnet34": (3, 4, 6, 3),
-    "iresnet50": (3, 4, 14, 3),
-    "iresnet100": (3, 13, 30, 3),
-}
-Layout = Literal["insightface", "adaface"]
+from curate.nets.architecture import DEPTHS, Layout
 
 
 class _Block(nn.Module):

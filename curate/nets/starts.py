@@ -3,19 +3,22 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
 from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
+from torch.nn import functional
 
 from curate.errors import InputError
-from curate.nets.folder import WEIGHTS, ModelFolder
-from curate.nets.iresnet import DEPTHS
-from curate.nets.recogniser import VGGS, Architecture, Recogniser
+from curate.nets.architecture import DEPTHS, VGGS, Architecture
+from curate.nets.folder import WEIGHTS, ModelFolder, is_model
+from curate.nets.recogniser import Recogniser
 from curate.nets.vgg import GROUPS
 from curate.nets.weights import read_tensors
 
+_POSITIONS = "net.body.pos_embed"
 _VGG_FACE_MEAN = (129.186, 104.762, 93.594)  # RGB; that network does not scale its input
 _ADAFACE_BLOCK = ("bn1", "conv1", "bn2", "prelu", "conv2", "bn3")
 _ADAFACE_ENDS = {
@@ -39,10 +42,8 @@ def start_from(start: str, architecture: Architecture) -> tuple[Recogniser, list
         if name in DEPTHS:
             raise InputError(f"there are no ImageNet weights for {name}; start from scratch or from a face checkpoint")
         return _imagenet_vgg(architecture) if name in VGGS else (Recogniser(architecture, pretrained=True), ["head"])
-    if Path(start).is_dir():
-        earlier = ModelFolder.open(start, "recogniser")
-        net = Recogniser(replace(architecture, layout=earlier.config["architecture"]["layout"]))
-        return net, _load(net, read_tensors(earlier.path / WEIGHTS), start, ("net.fc", "net.fc6", "net.body.pos_embed"))
+    if is_model(start):
+        return _from_model(ModelFolder.open(start, "recogniser"), architecture)
     tensors = {
         re.sub(r"^(module\.|model\.|net\.)+", "", key): value for key, value in read_tensors(_file(start)).items()
     }
@@ -54,6 +55,26 @@ def start_from(start: str, architecture: Architecture) -> tuple[Recogniser, list
     if name in VGGS:
         net.mean[0, :, 0, 0], net.std[:] = torch.tensor(_VGG_FACE_MEAN), 1
     return net, _load(net.net, tensors, start, ("fc", "fc6"))
+
+
+def _from_model(model: ModelFolder, architecture: Architecture) -> tuple[Recogniser, list[str]]:
+    earlier = Architecture.from_config(model.config)
+    net = Recogniser(replace(architecture, layout=earlier.layout))
+    tensors = read_tensors(model.path / WEIGHTS)
+    if _POSITIONS in tensors and _POSITIONS in net.state_dict() and earlier.size != architecture.size:
+        tensors[_POSITIONS] = _interpolated(tensors[_POSITIONS], earlier.size, net.net.body)
+    return net, _load(net, tensors, str(model.path), ("net.fc", "net.fc6"))
+
+
+def _interpolated(positions: Tensor, size: tuple[int, int], vit: Any) -> Tensor:
+    """A position embedding learned at the input `size`, for the patches of `vit`."""
+    patches = vit.patch_embed
+    grid = [length // patch for length, patch in zip(size, patches.patch_size, strict=True)]
+    other_tokens = positions.shape[1] - grid[0] * grid[1]
+    # timm's own function leaves alone a square grid with as many patches as before, whatever its shape was.
+    maps = positions[:, other_tokens:].unflatten(1, grid).permute(0, 3, 1, 2)
+    maps = functional.interpolate(maps, patches.grid_size, mode="bicubic", antialias=True)
+    return torch.cat([positions[:, :other_tokens], maps.flatten(2).mT], dim=1)
 
 
 def _file(start: str) -> Path:
@@ -92,11 +113,11 @@ def _load(net: nn.Module, tensors: dict[str, Tensor], source: str, sized: tuple[
             )
     fresh = set()
     for key in (key for key in own if own[key].shape != tensors[key].shape):
-        layer = key if key in sized else key.rpartition(".")[0]
+        layer = key.rpartition(".")[0]
         if layer not in sized:
             raise InputError(f"{key} in {source} has the shape {list(tensors[key].shape)}, not {list(own[key].shape)}")
         fresh.add(layer)
-    net.load_state_dict({key: own[key] if {key, key.rpartition(".")[0]} & fresh else tensors[key] for key in own})
+    net.load_state_dict({key: own[key] if key.rpartition(".")[0] in fresh else tensors[key] for key in own})
     return sorted(layer.removeprefix("net.") for layer in fresh)
 
 

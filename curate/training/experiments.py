@@ -11,7 +11,7 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.evaluation.settings import VerifySettings
-from curate.options import read_recipe, validate
+from curate.options import overridden, read_recipe, validate
 from curate.sources.pixels import is_litter
 from curate.training.experiment_settings import ExperimentRecipe, ExperimentSettings
 from curate.training.train_settings import TrainSettings
@@ -46,7 +46,8 @@ def _trials(recipe: ExperimentRecipe, settings: ExperimentSettings, seed: int) -
     base = read_recipe(settings.recipe.parent / recipe.base) if recipe.base else {}
     models: dict[str, Path] = {}
     for cell in recipe.cells:
-        values = base | placed(recipe.train) | placed(cell.train) | {"seed": seed}
+        shared = overridden(TrainSettings, base, placed(recipe.train))
+        values = overridden(TrainSettings, shared, placed(cell.train)) | {"seed": seed}
         if cell.name in models or (cell.after and cell.after not in models):
             raise InputError(f"cell {cell.name!r}: names must differ, and `after` must name an earlier cell")
         if cell.after:
@@ -73,7 +74,7 @@ def run_experiment(settings: ExperimentSettings) -> pd.DataFrame:
     recipe, trials = plan(settings)
     from curate.engine.ear_sets import open_set
     from curate.evaluation.verification import verify
-    from curate.training.ear_store import fingerprint
+    from curate.training.recogniser.ear_store import fingerprint
     from curate.training.recognition import train_recogniser
 
     folder = settings.folder

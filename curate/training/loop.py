@@ -46,6 +46,9 @@ class Schedule:
 class Objective(nn.Module):
     """A network with its losses. `forward(batch, progress)` returns named losses, which are summed."""
 
+    def begin(self) -> None:
+        """Called on the device before the first step, and not on a resume."""
+
     def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         return [
@@ -96,6 +99,8 @@ def train(
         parts["scaler"] = accelerator.scaler
     out.mkdir(parents=True, exist_ok=True)
     start = _resume(out / CHECKPOINT, parts, fingerprint)
+    if not start:
+        objective.begin()
     model, optimizer = accelerator.prepare(objective, optimizer)
     loader = DataLoader(
         _Draws(draw, schedule.seed),

@@ -1,15 +1,20 @@
 """The recipe of a recogniser."""
 
+from dataclasses import fields
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from curate.nets.architecture import DEPTHS, VGGS, Architecture
+from curate.nets.folder import ModelFolder, is_model
 from curate.options import Settings
 
 
 class TrainSettings(Settings):
-    """Train an ear recogniser. Without --config, a recipe that suits the hardware is taken; options override it."""
+    """Train an ear recogniser. Without --config, the shipped one is fine-tuned."""
+
+    alternatives = ({"epochs", "steps"}, {"balance", "most_per_class"})
 
     inputs: tuple[str, ...] = Field(min_length=1)
     """Runs, whose train split is used; folders with a folder per subject; manifests; or NAME=DIR as in verify."""
@@ -17,16 +22,30 @@ class TrainSettings(Settings):
     """The model folder to write. Training resumes from a checkpoint there."""
     final: bool = False
     """Of a run, use only the ears of the final release."""
+    names: tuple[str, ...] = ()
+    """INPUT=FILE: the names of an input's subjects, so that one person in several inputs is one class. Repeatable."""
+    min_photos: int = Field(1, ge=1)
+    """Leave a subject with ears in fewer photos out of the classes."""
+    teacher: str | None = None
+    """Learn this recogniser's embeddings instead of classes. The ears then need no labels."""
     backbone: str = "iresnet100"
     """iresnet18, iresnet34, iresnet50, iresnet100, vgg16, vggear, or any timm name."""
     size: str = Field("224x128", pattern=r"^([3-9]\d|[1-9]\d\d)x([3-9]\d|[1-9]\d\d)$")
     """The input's HEIGHTxWIDTH."""
     init: str = "auto"
-    """scratch, imagenet, a model folder, a face checkpoint or its Hub name. auto: imagenet where there is one."""
+    """shipped, a model folder, scratch, imagenet, a face checkpoint or its Hub name. auto: imagenet if possible."""
     freeze: int = Field(0, ge=0, le=64)
     """How many of the backbone's first blocks to freeze."""
     pooling: Literal["average", "grid"] = "average"
     """For timm backbones: pool the whole map, or a 4×2 grid, which keeps where a feature is."""
+    depth: int | None = Field(None, ge=1)
+    """For timm backbones: keep only this many blocks of a ViT, or stages of a convolutional network."""
+    cell_width: int | None = Field(None, ge=1)
+    """For timm backbones: narrow each pooled cell to this many values, for a smaller head."""
+    embedding: int = Field(512, ge=2, le=4096)
+    """For timm backbones: the number of values in an embedding."""
+    one_way: bool = False
+    """For timm backbones: learn all ears as right ears, and learn to tell which way a crop faces."""
     feature_layer: Literal["fc6", "fc7", "fc8"] = "fc7"
     """For VGG models: the layer that gives the features."""
     dropout: float = Field(0.0, ge=0, lt=1)
@@ -43,6 +62,8 @@ class TrainSettings(Settings):
     """Keep a crop's shape and repeat its edge, or stretch it."""
     augmentation: Literal["paper", "strong", "mirror"] = "paper"
     """The VGGFace-Ear paper's; milder geometry with colour, blur and occlusion; or mirroring alone."""
+    recuts: int = Field(0, ge=0, le=16)
+    """Also train on this many other cuts of each ear: loose, close and tilted ones."""
     loss: Literal["arcface", "softmax"] = "arcface"
     """The loss."""
     scale: float = Field(64, gt=0)
@@ -55,6 +76,8 @@ class TrainSettings(Settings):
     """Draw all classes equally; an epoch is then this many samples of each."""
     most_per_class: int | None = Field(None, ge=1)
     """A class with more ears is drawn only as often as one with this many."""
+    full_width: int | None = Field(None, ge=1)
+    """Ears narrower than this many pixels show less, and are drawn less often: at half the width, a quarter."""
     validation_subjects: float = Field(0.05, ge=0, lt=1)
     """The share of subjects held out to validate on."""
     validation_per_class: int = Field(0, ge=0)
@@ -81,10 +104,30 @@ class TrainSettings(Settings):
     """Processes that prepare samples; 0 prepares them in the trainer."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to train."""
+    half: bool = False
+    """Store the weights in 16 bits, at half the size."""
     onnx: bool = False
     """Also write model.onnx."""
+
+    @model_validator(mode="after")
+    def _head_suits_the_backbone(self) -> Self:
+        for name in ("depth", "cell_width", "embedding", "one_way") if self.backbone in (*DEPTHS, *VGGS) else ():
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"--{name.replace('_', '-')} is for timm backbones, not {self.backbone}")
+        return self
 
     @property
     def shape(self) -> tuple[int, int]:
         height, width = self.size.split("x")
         return int(height), int(width)
+
+    @property
+    def architecture(self) -> Architecture:
+        named_alike = {field.name for field in fields(Architecture)} - {"size"}
+        return Architecture(size=self.shape, **self.model_dump(include=named_alike))
+
+    @property
+    def earlier_models(self) -> list[ModelFolder]:
+        """The recognisers that this one starts from or learns from."""
+        given = [self.init if is_model(self.init) else None, self.teacher]
+        return [ModelFolder.open(model, "recogniser") for model in given if model]

@@ -7,12 +7,13 @@ import torch
 from safetensors.torch import save_file
 
 from curate.errors import InputError
+from curate.nets.architecture import Architecture
 from curate.nets.eager import EagerNetwork
 from curate.nets.iresnet import IResNet
-from curate.nets.recogniser import Architecture, Recogniser
+from curate.nets.recogniser import Recogniser
 from curate.nets.starts import start_from
 from curate.options import read_recipe
-from curate.training.identity_loss import IdentityObjective
+from curate.training.recogniser.identity_loss import IdentityObjective
 from curate.training.train_settings import TrainSettings
 from tests.kit import CLONE
 
@@ -83,7 +84,7 @@ def test_the_full_size_networks_take_training_steps(recipe, width):
     net = Recogniser(Architecture(settings.backbone, settings.shape, settings.dropout))
     objective = IdentityObjective(net, 3, settings)
     optimizer = torch.optim.SGD(objective.parameter_groups(0.01), 0.01)
-    batch = {"pixels": torch.randint(255, (2, *settings.shape, 3), dtype=torch.uint8), "label": torch.tensor([0, 1])}
+    batch = {"pixels": torch.randint(255, (2, *settings.shape, 3), dtype=torch.uint8), "target": torch.tensor([0, 1])}
     first = next(net.parameters())
     before = first.detach().clone()
     objective(batch, 0)[settings.loss].backward()

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from curate.curation.prepare import fit
 from curate.evaluation.ear_model import EarModel
-from curate.training.identity_loss import add_margin
+from curate.training.recogniser.identity_loss import add_margin
 from tests.kit import CLONE, curate, ears_of, face, free_port, started, wait_for
 
 TINY = (
@@ -192,7 +192,7 @@ def test_an_experiment_shares_models_and_resumes(finished, tmp_path):
 @pytest.mark.gpu
 def test_the_papers_recipe_on_a_gpu(finished, tmp_path):
     assert "arcface-gpu.toml" in curate(
-        "train", finished, "--steps", 10, "--batch-size", 16, "--out", tmp_path / "model"
+        "train", finished, "--backbone", "iresnet100", "--steps", 10, "--batch-size", 16, "--out", tmp_path / "model"
     )
     on_gpu, on_cpu = (EarModel(tmp_path / "model", device).embed([face()])[0] for device in ("cuda", "cpu"))
     assert on_gpu @ on_cpu > 0.99

@@ -8,8 +8,12 @@ from torch.nn import functional
 from torchvision.transforms.v2.functional import equalize
 
 
+def mirror_half(images: Tensor) -> Tensor:
+    return torch.where(_chance(images, 0.5), images.flip(3), images)
+
+
 def augment(images: Tensor, kind: str) -> Tensor:
-    images = torch.where(_chance(images, 0.5), images.flip(3), images)
+    """All but the mirroring, which a one-way network does without."""
     if kind == "mirror":
         return images
     if kind == "paper":

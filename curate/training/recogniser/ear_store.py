@@ -1,12 +1,14 @@
 """The training ears in one memory-mapped file, which every loader and every process shares."""
 
 import hashlib
+import logging
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -16,17 +18,23 @@ from curate.curation.duplicates import perceptual_hash, thumbnail
 from curate.curation.geometry import resize
 from curate.curation.models import load_aligner, load_side_classifier
 from curate.curation.prepare import fit, fitted_shape, turn_upright
-from curate.engine.ear_sets import EarSet
+from curate.engine.ear_sets import EarBatch, EarSet
+from curate.errors import InputError
+from curate.evaluation.ear_model import EarModel
 from curate.nets.folder import ModelFolder
+from curate.training.recogniser.recut import recut
 from curate.training.train_settings import TrainSettings
 
 FOLDER = "crops"
+log = logging.getLogger(__name__)
 
 
 @dataclass
 class EarStore:
+    """Each ear has one or more cuts: its own, then its recuts."""
+
     path: Path
-    places: np.ndarray  # offset, height and width of each ear
+    places: np.ndarray  # (ears, cuts, 3): offset, height and width
     size: tuple[int, int]
     padding: str
 
@@ -34,13 +42,14 @@ class EarStore:
     def _bytes(self) -> np.ndarray:
         return np.memmap(self.path, np.uint8, "r")
 
-    def __getitem__(self, index: int) -> np.ndarray:
-        offset, height, width = self.places[index]
-        return fit(
-            np.asarray(self._bytes[offset : offset + height * width * 3]).reshape(height, width, 3),
-            self.size,
-            self.padding,
-        )
+    @property
+    def cuts(self) -> int:
+        return self.places.shape[1]
+
+    def pixels(self, ear: int, cut: int = 0) -> np.ndarray:
+        offset, height, width = self.places[ear, cut]
+        stored = np.asarray(self._bytes[offset : offset + height * width * 3]).reshape(height, width, 3)
+        return fit(stored, self.size, self.padding)
 
     def __getstate__(self) -> dict[str, Any]:
         """A loader maps the file itself; pickling the map would copy it."""
@@ -49,15 +58,15 @@ class EarStore:
 
 def fingerprint(sets: list[EarSet], settings: TrainSettings) -> str:
     """Changes with the ears, their labels, or how they are prepared."""
-    models = [
-        ModelFolder.open(path, kind).digest() for path, kind in ((settings.aligner, "aligner"), (settings.side, "side"))
-    ]
-    digest = hashlib.sha256(repr((models, settings.aligned, settings.size, settings.padding)).encode())
+    models = [ModelFolder.open(settings.aligner, "aligner"), ModelFolder.open(settings.side, "side")]
+    if settings.teacher:
+        models.append(ModelFolder.open(settings.teacher, "recogniser"))
+    preparation = (settings.aligned, settings.size, settings.padding, settings.recuts)
+    digest = hashlib.sha256(repr(([model.digest() for model in models], preparation)).encode())
     for ears in sets:
         state = ears.table.content_hash if ears.run else ears.table.path.map(_stamp)
-        digest.update(
-            pd.util.hash_pandas_object(ears.table[["path", "subject", "side"]].assign(state=state)).to_numpy().tobytes()
-        )
+        labels = ears.table[["path", "subject", "person", "side"]].assign(state=state)
+        digest.update(pd.util.hash_pandas_object(labels).to_numpy().tobytes())
     return digest.hexdigest()
 
 
@@ -66,40 +75,73 @@ def _stamp(path: str) -> str:
 
 
 def open_store(sets: list[EarSet], settings: TrainSettings, name: str) -> tuple[EarStore, pd.DataFrame]:
-    """The store, and each ear's `identity`, `side` and `hash`. The first process to arrive writes them."""
+    """The store, and a row for each of its ears. The first process to arrive writes them.
+
+    The columns are `identity`, `person`, `picture`, `side`, `hash`, the `width` once upright and, with a teacher, its
+    embedding as `target`.
+    """
     folder = settings.out / FOLDER
     with FileLock(settings.out / ".crops.lock"):
         if not (folder / f"{name}.parquet").exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            _write(sets, settings, folder / "pixels").to_parquet(folder / "partial")
+            with (folder / "pixels").open("wb") as file:
+                _Writer(file, settings).write(sets).to_parquet(folder / "partial")
             (folder / "partial").replace(folder / f"{name}.parquet")
-    table = pd.read_parquet(folder / f"{name}.parquet")
-    return EarStore(
-        folder / "pixels", table[["offset", "height", "width"]].to_numpy(), settings.shape, settings.padding
-    ), table
+    ears = pd.read_parquet(folder / f"{name}.parquet")
+    places = np.stack(ears.pop("places")).reshape(len(ears), -1, 3)
+    return EarStore(folder / "pixels", places, settings.shape, settings.padding), ears
 
 
-def _write(sets: list[EarSet], settings: TrainSettings, path: Path) -> pd.DataFrame:
-    aligner, classifier = load_aligner(settings.aligner), load_side_classifier(settings.side)
-    digest = ModelFolder.open(settings.aligner, "aligner").digest()
-    entries = []
-    with path.open("wb") as file:
+class _Writer:
+    def __init__(self, file: BinaryIO, settings: TrainSettings) -> None:
+        self.file, self.settings = file, settings
+        self.aligner = load_aligner(settings.aligner)
+        self.aligner_digest = ModelFolder.open(settings.aligner, "aligner").digest()
+        self.side_classifier = load_side_classifier(settings.side)
+        self.teacher = EarModel(settings.teacher, settings.device) if settings.teacher else None
+
+    def write(self, sets: list[EarSet]) -> pd.DataFrame:
+        parts = []
         for ears in sets:
-            print(f"preparing {len(ears.table):,} ears of {ears.table.subject.nunique():,} subjects", flush=True)
-            for rows, crops, known in ears.batches():
-                sides = ears.table.side[rows]
-                sides = sides.where(sides.notna(), classifier(crops)[0]) if sides.isna().any() else sides
-                ready = (
-                    turn_upright(crops, known if ears.aligner == digest else (), aligner) if settings.aligned else crops
-                )
-                for identity, side, crop, pixels in zip(ears.table.identity[rows], sides, crops, ready, strict=True):
-                    shape = fitted_shape(pixels.shape, settings.shape, settings.padding)
-                    if pixels.shape[0] * pixels.shape[1] > shape[0] * shape[1]:  # small ears are stored small
-                        pixels = resize(pixels, *shape)
-                    entries.append((identity, side, perceptual_hash(thumbnail(crop)), file.tell(), *pixels.shape[:2]))
-                    file.write(pixels.tobytes())
+            log.info(f"preparing {len(ears.table):,} ears of {ears.table.subject.nunique():,} subjects")
+            parts += [self._write_batch(ears, batch) for batch in ears.batches()]
             for row, status in ears.failures.items():
-                print(f"left out: {ears.table.path[row]} ({status})")
-    table = pd.DataFrame(entries, columns=["identity", "side", "hash", "offset", "height", "width"])
-    return table.sort_values(["identity", "hash"], ignore_index=True)  # whatever order the shards are in
+                log.info(f"left out: {ears.table.path[row]} ({status})")
+        if not parts:
+            raise InputError("none of the ears can be read")
+        return pd.concat(parts).sort_values(["identity", "hash"], ignore_index=True)  # whatever the shards' order
+
+    def _write_batch(self, ears: EarSet, batch: EarBatch) -> pd.DataFrame:
+        table = ears.table.loc[batch.rows, ["identity", "person", "picture", "side"]]
+        if table.side.isna().any():
+            table["side"] = table.side.where(table.side.notna(), self.side_classifier(batch.crops)[0])
+        table["hash"] = [perceptual_hash(thumbnail(crop)) for crop in batch.crops]
+        cuts = list(self._cuts(ears, batch, table["hash"].tolist()))
+        table["width"] = [pixels.shape[1] for pixels in cuts[0]]
+        table["places"] = [np.concatenate([self._store(cut) for cut in own]) for own in zip(*cuts, strict=True)]
+        if self.teacher:
+            known = batch.alignments if ears.aligner == self.teacher.aligner_digest else ()
+            table["target"] = list(self.teacher.embed(batch.crops, known))
+        return table
+
+    def _cuts(self, ears: EarSet, batch: EarBatch, hashes: list[str]) -> Iterator[list[np.ndarray]]:
+        """The batch as it is, then each recut of it. A recut is aligned afresh, with the errors that this brings."""
+        aligned = self.settings.aligned
+        known = batch.alignments if ears.aligner == self.aligner_digest else ()
+        yield turn_upright(batch.crops, known, self.aligner) if aligned else batch.crops
+        generators = [np.random.default_rng(int(each, 16)) for each in hashes]
+        for _ in range(self.settings.recuts):
+            recuts = [
+                recut(with_margin, crop.shape[0], crop.shape[1], rng)
+                for with_margin, crop, rng in zip(batch.with_margins(), batch.crops, generators, strict=True)
+            ]
+            yield turn_upright(recuts, (), self.aligner) if aligned else recuts
+
+    def _store(self, pixels: np.ndarray) -> tuple[int, int, int]:
+        height, width = fitted_shape(pixels.shape, self.settings.shape, self.settings.padding)
+        if pixels.shape[0] * pixels.shape[1] > height * width:  # small ears are stored small
+            pixels = resize(pixels, height, width)
+        offset = self.file.tell()
+        self.file.write(pixels.tobytes())
+        return offset, pixels.shape[0], pixels.shape[1]

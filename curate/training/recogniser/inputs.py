@@ -1,0 +1,64 @@
+"""A training's inputs as sets of ears, with each person known across them."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from curate.engine.ear_sets import EarSet, open_set
+from curate.engine.people import identities, people
+from curate.errors import InputError
+from curate.sources.names import read_names
+from curate.training.train_settings import TrainSettings
+
+log = logging.getLogger(__name__)
+
+
+def open_inputs(settings: TrainSettings) -> list[EarSet]:
+    """Whoever is in one input's test split is left out of the other inputs too."""
+    name_files = _name_files(settings)
+    sets, tested = [], set()
+    for spec in dict.fromkeys(settings.inputs):
+        ears = open_set(spec, training=True, final=settings.final, labelled=not settings.teacher)
+        subjects = [*ears.table.subject.unique(), *ears.test_subjects]
+        names = read_names(name_files[spec], subjects) if spec in name_files else {}
+        sets.append(replace(ears, table=ears.table.assign(person=people(ears.table, names))))
+        test = pd.DataFrame({"subject": ears.test_subjects}, dtype="str")
+        test["identity"] = identities(test.subject, ears.origin)
+        tested |= {*test.identity, *people(test, names)}
+    _one_person_per_identity(sets)
+    return _without(tested, sets)
+
+
+def _name_files(settings: TrainSettings) -> dict[str, Path]:
+    files = {}
+    for given in settings.names:
+        matching = [spec for spec in settings.inputs if given.startswith(f"{spec}=")]
+        if not matching:
+            raise InputError(f"--names {given} should be INPUT=FILE, with INPUT written as it is among the inputs")
+        spec = max(matching, key=len)
+        files[spec] = Path(given.removeprefix(f"{spec}=")).expanduser()
+    return files
+
+
+def _one_person_per_identity(sets: list[EarSet]) -> None:
+    """A name that one input gives to a VGGFace2 id holds for that id in the others."""
+    every = pd.concat([ears.table[["identity", "person"]].drop_duplicates() for ears in sets])
+    named = every[every.person != every.identity].drop_duplicates("identity").set_index("identity").person
+    for ears in sets:
+        ears.table["person"] = ears.table.identity.map(named).astype("str").fillna(ears.table.person)
+    inputs_per_person = pd.concat([ears.table.person.drop_duplicates() for ears in sets]).value_counts()
+    if shared := (inputs_per_person > 1).sum():
+        log.info(f"{shared:,} people are in more than one input, and count once")
+
+
+def _without(tested: set[str], sets: list[EarSet]) -> list[EarSet]:
+    left_out, remaining = set(), []
+    for ears in sets:
+        is_tested = ears.table.person.isin(tested) | ears.table.identity.isin(tested)
+        left_out |= set(ears.table.person[is_tested])
+        remaining.append(ears.subset(ears.table.index[~is_tested].tolist()))
+    if left_out:
+        log.info(f"left out: {len(left_out):,} people who are in an input's test split")
+    return remaining

@@ -1,0 +1,26 @@
+"""Draws a training sample of a recogniser."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from curate.training.recogniser.ear_store import EarStore
+
+RECUT_SHARE = 0.4  # of the samples, where there are recuts
+
+
+@dataclass
+class Samples:
+    """The arrays have an entry for each taught ear."""
+
+    store: EarStore
+    rows: np.ndarray  # in the store
+    targets: np.ndarray  # a class, or a teacher's embedding
+    mirrored: np.ndarray
+    cumulative_chances: np.ndarray
+
+    def __call__(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        index = np.searchsorted(self.cumulative_chances, rng.random() * self.cumulative_chances[-1])
+        is_recut = self.store.cuts > 1 and rng.random() < RECUT_SHARE
+        pixels = self.store.pixels(self.rows[index], int(rng.integers(1, self.store.cuts)) if is_recut else 0)
+        return {"pixels": pixels[:, ::-1].copy() if self.mirrored[index] else pixels, "target": self.targets[index]}

@@ -1,0 +1,60 @@
+"""A recogniser at work on the stored ears: its figures on those held out, and the centres of its classes."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from curate.evaluation.ear_model import MirroredEmbedding
+from curate.evaluation.pairs import score_pairs
+from curate.nets.eager import EagerNetwork
+from curate.nets.recogniser import Recogniser
+from curate.training.recogniser.classes import HELD_OUT_IN_CLASS, HELD_OUT_PERSON, TAUGHT
+from curate.training.recogniser.ear_store import EarStore
+from curate.training.recogniser.identity_loss import IdentityObjective
+from curate.training.recogniser.objective import RecogniserObjective
+
+_MOST_EARS = 5000
+_MOST_EARS_PER_PERSON = 20  # or one much photographed person would give nearly all genuine pairs
+_EARS_PER_CENTRE = 6
+_BATCH = 32
+
+
+def validate(objective: RecogniserObjective, store: EarStore, ears: pd.DataFrame) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    shuffled = ears.sample(frac=1, random_state=0)
+    strangers = shuffled[shuffled.part == HELD_OUT_PERSON].groupby("person").head(_MOST_EARS_PER_PERSON)
+    if len(strangers):
+        figures |= _verification(objective.net, store, strangers[:_MOST_EARS])
+    if isinstance(objective, IdentityObjective) and (ears.part == HELD_OUT_IN_CLASS).any():
+        for part, name in ((HELD_OUT_IN_CLASS, "validation_accuracy"), (TAUGHT, "train_accuracy")):
+            figures[name] = _accuracy(objective, store, shuffled[shuffled.part == part][:_MOST_EARS])
+    return figures
+
+
+def embed(net: Recogniser, store: EarStore, rows: pd.Index) -> np.ndarray:
+    network = EagerNetwork(MirroredEmbedding(net), net.mean.device)
+    batches = (rows[start : start + _BATCH] for start in range(0, len(rows), _BATCH))
+    return np.concatenate([network(np.stack([store.pixels(row) for row in batch]))[0] for batch in batches])
+
+
+def class_centres(net: Recogniser, store: EarStore, taught: pd.DataFrame) -> np.ndarray:
+    """The mean embedding of a few ears of each class, by label."""
+    some = taught.sample(frac=1, random_state=0).groupby("label").head(_EARS_PER_CENTRE)
+    return pd.DataFrame(embed(net, store, some.index), some.label).groupby("label").mean().to_numpy(copy=True)
+
+
+def _verification(net: Recogniser, store: EarStore, ears: pd.DataFrame) -> dict[str, float]:
+    people, is_left = pd.factorize(ears.person)[0], (ears.side == "left").to_numpy()
+    figures = score_pairs(embed(net, store, ears.index), people, is_left, resamples=0).results["same_side"].figures
+    return {f"same_side_{name}": value for name, value in figures.items() if name in ("auc", "eer", "rank_1")}
+
+
+@torch.no_grad()
+def _accuracy(objective: IdentityObjective, store: EarStore, ears: pd.DataFrame) -> float:
+    net, right = objective.net, 0
+    for start in range(0, len(ears), _BATCH):
+        batch = ears[start : start + _BATCH]
+        pixels = torch.from_numpy(np.stack([store.pixels(row) for row in batch.index])).to(net.mean.device)
+        features = MirroredEmbedding(net)(pixels) if net.architecture.one_way else net.top(pixels.permute(0, 3, 1, 2))
+        right += (objective.logits(features).argmax(1).cpu().numpy() == batch.label).sum()
+    return float(right / len(ears))

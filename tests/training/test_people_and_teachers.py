@@ -1,0 +1,148 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from curate.errors import InputError
+from curate.evaluation.ear_model import EarModel
+from curate.nets.architecture import Architecture
+from curate.nets.recogniser import Recogniser
+from curate.sources.names import read_names
+from curate.training.recogniser.classes import chances
+from curate.training.recogniser.distillation import at_width
+from curate.training.train_settings import TrainSettings
+from tests.kit import curate, face, save, variant
+
+TINY = ("--backbone", "test_resnet", "--init", "scratch", "--size", "48x32", "--batch-size", 8, "--device", "cpu")
+ALL_TAUGHT = ("--validation-subjects", 0)
+
+
+def ear(number):
+    tint = np.random.default_rng(number).uniform(0.3, 1, 3)
+    return (variant(number)[130:220, 255:310] * tint).astype(np.uint8)
+
+
+def ear_folder(root, photos_by_subject, first=0):
+    numbers = iter(range(first, first + 1000))
+    for subject, photos in photos_by_subject.items():
+        for photo in range(photos):
+            save(ear(next(numbers)), root / subject / f"{photo}.png")
+    return root
+
+
+def test_one_person_in_two_sets_is_one_class(tmp_path):
+    news = ear_folder(tmp_path / "news", {"George_W_Bush": 2, "Penelope_Cruz": 2, "Ann_Other": 2})
+    numbered = ear_folder(tmp_path / "numbered", {"001": 2, "002": 2, "003": 2}, first=100)
+    (tmp_path / "names.txt").write_text("George W. Bush\nSome One\nPenélope Cruz\n", encoding="utf-8")
+    train = ("train", news, numbered, *TINY, *ALL_TAUGHT, "--steps", 1)
+    assert "12 ears in 6 classes" in curate(*train, "--out", tmp_path / "apart")
+    printed = curate(*train, "--names", f"{numbered}={tmp_path}/names.txt", "--out", tmp_path / "merged")
+    assert "12 ears in 4 classes" in printed
+    assert "2 people are in more than one input" in printed
+    assert "Some One" not in (tmp_path / "merged/config.json").read_text()
+
+    elsewhere = ear_folder(tmp_path / "elsewhere", {"Some_One": 2, "No_One": 2}, first=200)
+    printed = curate("verify", tmp_path / "merged", "--dataset", f"x={elsewhere}", "--no-report")
+    assert "training and test share 1 subjects" in printed
+
+
+def test_a_runs_test_people_are_left_out_of_the_other_inputs(finished, tmp_path):
+    others = ear_folder(tmp_path / "others", {"n000003": 2, "n000009": 2})
+    printed = curate("train", finished, others, *TINY, *ALL_TAUGHT, "--steps", 1, "--out", tmp_path / "model")
+    assert "left out: 1 people who are in an input's test split" in printed
+    assert "in 7 classes" in printed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Subject;Name\n7;Ann Lee, Jr.\n",
+        "\n".join(["x"] * 6 + ["Ann Lee, Jr."]),
+    ],
+)
+def test_names_files(tmp_path, text):
+    (tmp_path / "names").write_text(text)
+    assert read_names(tmp_path / "names", ["007", "008"]) == {"007": "Ann Lee, Jr."}
+    with pytest.raises(InputError, match="names none"):
+        read_names(tmp_path / "names", ["ann"])
+
+
+def test_names_from_identity_meta(people):
+    assert read_names(people / "identity_meta.csv", ["n000002"]) == {"n000002": "Secret_Name, 2"}
+
+
+def test_subjects_with_too_few_photos_are_left_out(tmp_path):
+    ears = ear_folder(tmp_path / "ears", {"a": 3, "b": 3, "c": 2, "d": 1})
+    printed = curate("train", ears, *TINY, *ALL_TAUGHT, "--min-photos", 3, "--steps", 1, "--out", tmp_path / "model")
+    assert "left out: 2 subjects with ears in fewer than 3 photos" in printed
+    assert "6 ears in 2 classes" in printed
+
+
+def test_the_default_length_follows_the_number_of_ears(tmp_path):
+    for name, photos, steps in (("few", 2, 7), ("more", 4, 14)):
+        ears = ear_folder(tmp_path / name, {"a": photos, "b": photos})
+        assert f"; {steps} steps" in curate("train", ears, *TINY, "--out", tmp_path / f"{name}-model")
+
+
+def test_narrow_ears_and_large_classes_are_drawn_less():
+    taught = pd.DataFrame({"label": [0, 0, 1, 1, 1, 1], "width": [15, 60, 30, 30, 30, 30]})
+    settings = TrainSettings(inputs=("x",), full_width=30, most_per_class=2)
+    assert chances(taught, settings).tolist() == [0.25, 1, 0.5, 0.5, 0.5, 0.5]
+
+
+def test_a_vit_at_another_size_keeps_its_positions(tmp_path):
+    ears = ear_folder(tmp_path / "ears", {"a": 2, "b": 2})
+    vit = ("--backbone", "test_vit", "--init", "scratch", "--size", "64x32", "--pooling", "grid", "--one-way")
+    curate("train", ears, *vit, "--batch-size", 4, "--steps", 1, "--out", tmp_path / "first")
+    again = ("--init", tmp_path / "first", "--size", "128x32", "--freeze", 1, "--batch-size", 4, "--steps", 1)
+    printed = curate("train", ears, *again, "--out", tmp_path / "second")
+    assert "start fresh: none" in printed
+    assert "inherits the terms and the training people of first" in printed
+    before, after = (
+        load_file(tmp_path / name / "weights.safetensors")["net.body.pos_embed"][0] for name in ("first", "second")
+    )
+    assert torch.equal(before[0], after[0])  # the class token's
+    in_pairs = after[1:].reshape(4, 2, 2, -1).mean(1).flatten()
+    assert torch.cosine_similarity(before[1:].flatten(), in_pairs, dim=0) > 0.95
+
+
+def test_a_student_learns_its_teacher_from_ears_without_labels(tmp_path):
+    labelled = ear_folder(tmp_path / "labelled", {"Ann_Lee": 8, "Bo_Ek": 8})
+    curate("train", labelled, *TINY, "--steps", 40, "--out", tmp_path / "teacher")
+    loose = [save(ear(100 + number), tmp_path / "loose" / f"{number}.png") for number in range(12)]
+    student = ("--embedding", 8, "--cell-width", 16, "--augmentation", "mirror", "--recuts", 0, "--steps", 200)
+    student += ("--batch-size", 32)
+    printed = curate(
+        "train", tmp_path / "loose", "--teacher", tmp_path / "teacher", *TINY, *student, "--out", tmp_path / "s"
+    )
+    assert "12 ears from a teacher" in printed
+    assert json.loads((tmp_path / "s/config.json").read_text())["recipe"]["teacher"] == "teacher"
+
+    taught, learned = (EarModel(tmp_path / name).embed(loose) for name in ("teacher", "s"))
+    assert learned.shape == (12, 8)
+    pairs = np.triu_indices(12, 1)
+    assert np.corrcoef((taught @ taught.T)[pairs], (learned @ learned.T)[pairs])[0, 1] > 0.8
+    assert EarModel(tmp_path / "s", align=False).compare(face()[:48, :32], face()[:48, 31::-1]) == pytest.approx(1)
+    shutil.rmtree(tmp_path / "teacher")
+    assert "2 subjects" in curate("verify", tmp_path / "s", "--dataset", f"x={labelled}", "--no-report")
+
+
+def test_narrowed_embeddings_keep_their_cosines():
+    rng = np.random.default_rng(0)
+    embeddings = (rng.normal(size=(40, 6)) @ rng.normal(size=(6, 64))).astype(np.float32)
+    for width in (6, 80):
+        narrowed = at_width(embeddings, width)
+        assert narrowed.shape == (40, width)
+        assert np.allclose(narrowed @ narrowed.T, embeddings @ embeddings.T, atol=1e-2)
+
+
+def test_freezing_ten_stages_freezes_all_four():
+    net = Recogniser(Architecture("iresnet18", (32, 32)))
+    net.freeze(10)
+    trained = {name.split(".")[1] for name, parameter in net.named_parameters() if parameter.requires_grad}
+    assert not any(name.startswith("layer") for name in trained)
+    assert "fc" in trained
