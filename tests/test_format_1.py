@@ -1,0 +1,73 @@
+"""What 0.1.0 stored opens whole, without the photos."""
+
+import json
+import shutil
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from curate.evaluation.ear_model import EarModel
+from tests.kit import CLONE, assert_same_ears, curate, ears_of, face, files_of, images_of, info_of, save, variant
+
+STORED = CLONE / "tests/format_1"
+
+
+@pytest.fixture
+def old_run(tmp_path):
+    return shutil.copytree(STORED / "run", tmp_path / "run")
+
+
+@pytest.fixture
+def old_photos(tmp_path):
+    for index, subject in enumerate(["007", "Ann Lee", "José", "bob", "carl"]):
+        for number in range(3):
+            save(variant(3 * index + number), tmp_path / f"photos/{subject}/{number}.jpg", quality=92)
+    return tmp_path / "photos"
+
+
+def test_the_run_exports_its_release_and_is_left_as_it_was(old_run, tmp_path):
+    curate("export", old_run, "--out", tmp_path / "release")
+    for name in ("automatic/train.csv", "automatic/test.csv", "final/train.csv", "final/test.csv"):
+        stored = pd.read_csv(STORED / "release" / name)
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "release" / name)[stored.columns], stored)
+    assert "Wrote 20 ears" in curate("export", old_run, "--format", "imagefolder", "--out", tmp_path / "crops")
+    assert files_of(old_run) == files_of(STORED / "run")
+
+
+def test_deciding_again_keeps_its_rules_decisions_and_exclusions(old_run):
+    curate("build", "--out", old_run, "--filter-only")
+    assert_same_ears(old_run, STORED / "run")
+    assert info_of(old_run)["rules"].items() >= info_of(STORED / "run")["rules"].items()
+
+
+def test_it_is_built_on_from_its_moved_photos_without_measuring_them_again(old_run, old_photos):
+    curate("build", "--root", old_photos, "--out", old_run, "--workers", 1)
+    assert_same_ears(old_run, STORED / "run")
+    assert info_of(old_run)["last_build"]["photos_measured"] == images_of(old_run).excluded.sum() == 4
+
+
+def test_a_shard_with_other_columns_is_read_and_kept(old_run, tmp_path):
+    (shard,) = old_run.glob("shards/*.parquet")
+    table = pq.read_table(shard)
+    pq.write_table(table.drop_columns("thumbnail").append_column("later", pa.nulls(len(table))), shard)
+    assert "Wrote 20 ears" in curate("export", old_run, "--format", "imagefolder", "--out", tmp_path / "crops")
+    assert shard.exists()
+
+
+def test_the_release_rebuilds(old_photos, tmp_path):
+    listed = [item for path in STORED.glob("release/automatic/*.csv") for item in ("--annotations", path)]
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--workers", 1, *listed)
+    columns = ["ear_id", "split", "folder", "file_img", "side", "x", "y", "x2", "y2", "angle"]
+    rebuilt, original = (ears_of(run).query("kept")[columns] for run in (tmp_path / "new", STORED / "run"))
+    assert rebuilt.to_numpy().tolist() == original.to_numpy().tolist()
+
+
+def test_the_recogniser_embeds_as_it_did_and_knows_its_training_people(old_run, tmp_path):
+    embedding = EarModel(STORED / "recogniser").embed([face()[130:220, 255:310]])[0]
+    assert embedding == pytest.approx(json.loads((STORED / "embedding.json").read_text()), abs=2e-4)
+    curate("export", old_run, "--format", "imagefolder", "--out", tmp_path / "crops")
+    verify = ("verify", STORED / "recogniser", "--dataset", f"x={tmp_path}/crops/train", "--out", tmp_path / "results")
+    assert "share 15 images; 1 subjects" in curate(*verify, "--no-report")
+    assert "start fresh: none" in curate("train", old_run, "--init", STORED / "recogniser", "--out", tmp_path / "next")
