@@ -10,6 +10,7 @@ dependencies:
   - detectron2=*=cpu*
   - mongodb
   - accelerate
+  - charset-normalizer
   - dask-core
   - dask-jobqueue
   - distributed

@@ -4,12 +4,14 @@ import json
 import sys
 from collections.abc import Sequence
 
-from curate.assessment.settings import AssessSettings
-from curate.options import parse, run_command
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.assessment.settings import AssessSettings
+        from curate.options import parse
+
         settings = parse(AssessSettings, "assess", argv)
         from curate.assessment.cards import assess
 

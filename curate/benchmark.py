@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Sequence
 
-from curate.assessment.settings import BenchmarkSettings
-from curate.options import parse, run_command
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.assessment.settings import BenchmarkSettings
+        from curate.options import parse
+
         settings = parse(BenchmarkSettings, "benchmark", argv, positional=["kind"])
         from curate.assessment.speed import benchmark
 

@@ -3,13 +3,15 @@
 import sys
 from collections.abc import Sequence
 
-from curate.engine.head_start import start_importing
-from curate.engine.settings import BuildSettings
-from curate.options import parse, run_command
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.engine.head_start import start_importing
+        from curate.engine.settings import BuildSettings
+        from curate.options import parse
+
         settings = parse(BuildSettings, "build", argv)
         if argv is None and not (settings.filter_only or settings.scheduler or settings.slurm):  # its own process
             start_importing()

@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Sequence
 
-from curate.options import parse, run_command
-from curate.training.experiment_settings import ExperimentSettings
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.options import parse
+        from curate.training.experiment_settings import ExperimentSettings
+
         settings = parse(ExperimentSettings, "experiment", argv, positional=["recipe"])
         from curate.training.experiments import plan, run_experiment
 

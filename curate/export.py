@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Sequence
 
-from curate.engine.export_settings import ExportSettings
-from curate.options import parse, run_command
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.engine.export_settings import ExportSettings
+        from curate.options import parse
+
         settings = parse(ExportSettings, "export", argv, positional=["run"])
         from curate.engine.exporting import export
         from curate.engine.funnel import warnings

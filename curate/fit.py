@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Sequence
 
-from curate.options import parse, run_command
-from curate.training.fit_settings import FitSettings
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.options import parse
+        from curate.training.fit_settings import FitSettings
+
         settings = parse(FitSettings, "fit", argv, positional=["kind"])
         from curate.training.fitting import fit
 

@@ -1,18 +1,16 @@
 """Typed settings, read from a TOML recipe and the command line."""
 
 import argparse
-import contextlib
-import logging
-import sys
 import tomllib
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NoReturn, TypeVar, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
-from curate.errors import CurateError, InputError
+from curate.errors import InputError
+from curate.files.text import read_text
 
 
 class Settings(BaseModel):
@@ -21,6 +19,12 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
     alternatives: ClassVar[tuple[set[str], ...]] = ()  # groups of fields that say one thing in different ways
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _one_value_is_a_list_of_one(cls, value: Any, field: ValidationInfo) -> Any:
+        is_repeatable = get_origin(cls.model_fields[str(field.field_name)].annotation) in (list, tuple)
+        return [value] if is_repeatable and isinstance(value, str | int | float | Path) else value
+
 
 S = TypeVar("S", bound=Settings)
 
@@ -28,10 +32,10 @@ S = TypeVar("S", bound=Settings)
 def read_recipe(path: str | Path) -> dict[str, Any]:
     """Read a TOML recipe. Top-level keys may be written with dashes, as on the command line."""
     try:
-        recipe = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+        recipe = tomllib.loads("\n".join(read_text(Path(path), f"the recipe {path}").splitlines()))
+    except ValueError as error:
         raise InputError(f"cannot read the recipe {path}: {error}") from error
-    return {key.replace("-", "_"): value for key, value in recipe.items()}
+    return {key.lower().replace("-", "_"): value for key, value in recipe.items()}
 
 
 def validate(kind: type[S], values: dict[str, Any]) -> S:
@@ -94,31 +98,3 @@ def overridden(kind: type[Settings], recipe: dict[str, Any], given: dict[str, An
     """A given setting replaces the recipe's, and also those that say the same thing in another way."""
     replaced = {name for group in kind.alternatives if given.keys() & group for name in group}
     return {name: value for name, value in recipe.items() if name not in replaced} | given
-
-
-@contextlib.contextmanager
-def _log_on_stdout() -> Iterator[None]:
-    """The library logs what it does; a command shows that to its user."""
-    logger, handler = logging.getLogger("curate"), logging.StreamHandler(sys.stdout)
-    level = logger.level
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-
-
-def run_command(work: Callable[[], object]) -> int:
-    """Run a command's work and return its exit status. An expected failure is one line on stderr."""
-    try:
-        with _log_on_stdout():
-            work()
-    except (CurateError, OSError) as error:
-        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
-        return error.exit_status if isinstance(error, CurateError) else 1
-    except KeyboardInterrupt:
-        print("interrupted; the same command continues from here", file=sys.stderr)
-        return 130
-    return 0

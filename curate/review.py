@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Sequence
 
-from curate.options import parse, run_command
-from curate.reviewing.settings import ReviewSettings
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.options import parse
+        from curate.reviewing.settings import ReviewSettings
+
         settings = parse(ReviewSettings, "review", argv, positional=["run"])
         from curate.reviewing.session import review
 

@@ -4,13 +4,15 @@ import shlex
 import sys
 from collections.abc import Sequence
 
-from curate.options import parse, run_command
-from curate.training.recogniser.default_recipe import default_recipe
-from curate.training.train_settings import TrainSettings
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.options import parse
+        from curate.training.recogniser.default_recipe import default_recipe
+        from curate.training.train_settings import TrainSettings
+
         settings = parse(TrainSettings, "train", argv, positional=["inputs"], default_recipe=default_recipe)
         from curate.training.recognition import train_recogniser
 

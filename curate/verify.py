@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Sequence
 
-from curate.evaluation.settings import VerifySettings
-from curate.options import parse, run_command
+from curate.command import run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work() -> None:
+        from curate.evaluation.settings import VerifySettings
+        from curate.options import parse
+
         settings = parse(VerifySettings, "verify", argv, positional=["model"])
         from curate.evaluation.verification import summary, verify
 

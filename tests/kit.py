@@ -157,8 +157,10 @@ def spreadsheet_forms(table):
     header, body = plain.split("\n", 1)
     european = table.to_csv(index=False, sep=";", decimal=",")
     empty = "," * (len(table.columns) - 1)
-    return {
+    small = [name for name in table.select_dtypes("integer") if table[name].abs().max() < 1000]
+    texts = {
         "plain": plain,
+        "scientific": table.assign(**{name: table[name].map("{:.2E}".format) for name in small}).to_csv(index=False),
         "semicolons and decimal commas": european,
         "tabs": table.to_csv(index=False, sep="\t"),
         "bom and crlf": "\ufeff" + plain.replace("\n", "\r\n"),
@@ -169,4 +171,8 @@ def spreadsheet_forms(table):
         "upper-case header": header.upper().replace("_", " ") + "\n" + body,
         "spaces": plain.replace(",", " , "),
         "spare column": plain.replace("\n", ",\n"),
+    }
+    return {name: text.encode() for name, text in texts.items()} | {
+        "windows-1252": european.encode("cp1252"),
+        "unicode text": texts["tabs"].replace("\n", "\r\n").encode("utf-16"),
     }

@@ -25,6 +25,8 @@ def verdicts(
     reject[standing.index[standing.decision == "reject"]] = True
     reviewed[standing.index] = True
     failures = {name: failed & ~keep for name, failed in failures.items()}
+    if not as_released:
+        failures["conflict"] = _in_conflict(photo, photos, standing)
     failures |= {"excluded": photos.excluded.to_numpy(bool)[photo], "review": reject}
     names = [name for name in REASONS if name in failures]
     codes = np.select([failures[name] for name in names], range(len(names)), -1)
@@ -36,18 +38,34 @@ def verdicts(
     for name in failures.keys() & {"size", "mask", "ratio"}:  # then the score does not decide
         near_threshold[failures[name]] /= 2
     unsure_side = np.where(codes < 0, 2 * (1 - ears.side_score.to_numpy()), 0)
-    flagged = 0.9 * (owner_doubtful | (photos.copy_elsewhere.to_numpy(bool)[photo] & (codes < 0)))
-    doubt = np.maximum.reduce([near_threshold, unsure_side, flagged]).clip(0, 1) * ~reviewed
+    reasons = pd.Categorical.from_codes(codes, names)
+    conflicting = reasons == "conflict"
+    flagged = 0.9 * (owner_doubtful | conflicting)
+    doubt = np.maximum.reduce([near_threshold, unsure_side, flagged]).clip(0, 1) * (~reviewed | conflicting)
     return pd.DataFrame(
         {
             "side": pd.Categorical.from_codes(left.astype(np.int8), ["right", "left"]),
             "kept": codes < 0,
-            "reason": pd.Categorical.from_codes(codes, names),
+            "reason": reasons,
             "reviewed": reviewed,
             "owner_doubtful": owner_doubtful,
             "doubt": doubt.round(3),
         }
     )
+
+
+def _in_conflict(photo: np.ndarray, photos: pd.DataFrame, standing: pd.DataFrame) -> np.ndarray:
+    """The ears of a picture that is filed under two subjects or splits: it has a wrong label, or leaks.
+
+    A reviewer frees an ear by keeping it. If they keep copies in two splits, only the split kept last is freed.
+    """
+    conflict = photos.copy_elsewhere.to_numpy(bool)[photo]
+    kept = standing[(standing.decision == "keep") & conflict[standing.index]]
+    if len(kept):
+        rows = kept.sort_values("decided").index
+        copies = photos[["copy_group", "split"]].take(photo[rows]).set_axis(rows)
+        conflict[rows[copies.split == copies.groupby("copy_group").split.transform("last")]] = False
+    return conflict
 
 
 def _automatic(ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -19,7 +19,8 @@ from curate.curation.detect import Detector, Photo
 from curate.curation.duplicates import perceptual_hash, thumbnail
 from curate.curation.geometry import Box, cut
 from curate.sources import pixels
-from curate.sources.photos import PhotoFile, printable
+from curate.sources.location import printable
+from curate.sources.photos import PhotoFile
 from curate.store.schema import ALIGNMENT
 
 Row = dict[str, Any]

@@ -39,6 +39,9 @@ class Rules(Settings):
 
     @model_validator(mode="after")
     def _ratios_in_order(self) -> Self:
-        if self.min_ratio > self.max_ratio:
+        if self.min_ratio > self.max_ratio and self.model_fields_set >= {
+            "min_ratio",
+            "max_ratio",
+        }:  # or a run has the other
             raise ValueError("--min-ratio is above --max-ratio")
         return self

@@ -17,6 +17,7 @@ from curate.engine import worker
 from curate.engine.devices import gpu_names
 from curate.engine.job import Job
 from curate.engine.settings import BuildSettings
+from curate.engine.slurm import slurm_cluster
 from curate.errors import InputError
 
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -46,7 +47,7 @@ def connect(settings: BuildSettings, job: Job) -> Iterator[Client]:
             except (OSError, ValueError) as error:
                 raise InputError(f"no Dask scheduler answers at {settings.scheduler}: {error}") from error
         else:
-            cluster = _slurm(settings) if settings.slurm else _local(settings, stack)
+            cluster = slurm_cluster(settings.slurm) if settings.slurm else _local(settings, stack)
             client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
         if settings.scheduler or settings.slurm:
             if not client.nthreads():
@@ -79,20 +80,6 @@ def _local(settings: BuildSettings, stack: contextlib.ExitStack) -> SpecCluster:
         {"cls": Scheduler, "options": _LOOPBACK | {"port": 0}},
         silence_logs=logging.CRITICAL,
     )
-
-
-def _slurm(settings: BuildSettings) -> Any:
-    assert settings.slurm is not None
-    try:
-        from dask_jobqueue import SLURMCluster
-    except ImportError as error:
-        raise InputError('a Slurm recipe needs dask-jobqueue; in the clone, run: pip install ".[slurm]"') from error
-    options: dict[str, Any] = {
-        "scheduler_options": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    } | settings.slurm.options
-    cluster = SLURMCluster(**options)
-    cluster.scale(jobs=settings.slurm.jobs)
-    return cluster
 
 
 def _check(client: Client, job: Job) -> None:

@@ -1,6 +1,7 @@
 """One view of labelled ear crops, from a run or from files, for training and verification."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,8 @@ from curate.sources.pixels import UnreadableError, read_pixels
 from curate.store import shards
 from curate.store.run import EARS, IMAGES, INFO, Run
 from curate.store.schema import ALIGNMENT
+
+log = logging.getLogger(__name__)
 
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)=(.+)", re.DOTALL)
 _PUBLIC_FACE_SETS = ("lfw", "cfp", "celeba")
@@ -102,7 +105,7 @@ class EarSet:
 
 
 def open_set(spec: str, training: bool, final: bool = False, labelled: bool = True) -> EarSet:
-    """`spec` is PATH or NAME=PATH. Of a run, training takes the train split and verification the test split.
+    """`spec` is PATH or NAME=PATH. Training takes its train split and verification its test split, if it has any.
 
     Unless the ears must be `labelled`, each one that has no subject is its own.
     """
@@ -113,8 +116,24 @@ def open_set(spec: str, training: bool, final: bool = False, labelled: bool = Tr
     root = Path(where).expanduser().resolve()
     family, table = benchmarks.read_set(name, root, training, labelled)
     origin = family if family != "folder" else _origin(root.as_posix())
-    table = _with_people(table.assign(picture=table.path), origin)
-    return EarSet(name, origin, table, public_names=_public_names(name, root.name))
+    test_subjects = sorted(set(table.subject[table.split == "test"]))
+    table = _with_people(_of_split(table, training, where).assign(picture=table.path), origin)
+    return EarSet(name, origin, table, test_subjects=test_subjects, public_names=_public_names(name, root.name))
+
+
+def _of_split(table: pd.DataFrame, training: bool, where: str) -> pd.DataFrame:
+    """Where files have splits, training takes all but val and test. Verification takes test, or else val."""
+    if table.split.isna().all():
+        return table
+    if training:
+        split, chosen = "train", table[~table.split.isin(["val", "test"])]
+    else:
+        split = "val" if set(table.split) & {"val", "test"} == {"val"} else "test"
+        chosen = table[table.split == split]
+    if chosen.empty:
+        raise InputError(f"{where} has splits, but no {split} split; to use another, give that split's own folder")
+    log.info(f"{where}: taking the {split} split, {len(chosen):,} of {len(table):,} ears")
+    return chosen
 
 
 def _public_names(*names: str) -> list[str]:

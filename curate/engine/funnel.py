@@ -8,6 +8,8 @@ import pandas as pd
 
 from curate.store.schema import REASONS
 
+_LINES_SHOWN = 20
+
 
 def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame) -> dict[str, Any]:
     dropped, kept = ears.reason.value_counts(), ears.kept.to_numpy()
@@ -79,12 +81,14 @@ def warnings(info: dict[str, Any]) -> list[str]:
     if count := info["unmatched_decisions"]:
         found.append(f"{count} review decisions fit no ear now; they are kept, and listed in unmatched_decisions.csv.")
     if unknown := info["unmatched_exclusions"]:
+        nearest = info.get("nearest_names", {})
+        shown = [f"{line!r}" + (f" (did you mean {nearest[line]}?)" if nearest.get(line) else "") for line in unknown]
         found.append(
-            f"{len(unknown)} lines of the exclusion list name nothing in this run: {', '.join(map(repr, unknown[:5]))}."
+            f"{len(unknown)} lines of the exclusion list name nothing in this run: {', '.join(shown[:_LINES_SHOWN])}."
         )
     if count := info["funnel"]["copies_elsewhere"]:
-        found.append(
-            f"{count} photos have a copy under another subject or split; "
-            "they stay out of the final release until reviewed."
-        )
+        fate = "are kept as released" if info["as_released"] else "are dropped as conflict until a reviewer keeps them"
+        found.append(f"{count} photos have a copy under another subject or split; their ears {fate}.")
+    if count := info["funnel"]["unreadable"].get("unreadable"):
+        found.append(f"{count} files or folders could not be opened; the next build tries them again.")
     return found

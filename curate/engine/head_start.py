@@ -6,7 +6,8 @@ process that runs a single build.
 
 import multiprocessing
 import os
-from multiprocessing import forkserver
+import signal
+from multiprocessing import forkserver, resource_tracker
 
 
 def start_importing() -> None:
@@ -14,4 +15,10 @@ def start_importing() -> None:
         os.environ["DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD"] = "forkserver"
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         forkserver.set_forkserver_preload(["distributed", "curate.engine.worker", "curate.nets.compiled"])
-        forkserver.ensure_running()
+        resource_tracker.ensure_running()  # first, since starting it lets Ctrl-C through again
+        # The server and its workers inherit this, so that Ctrl-C during their imports reaches the driver alone.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            forkserver.ensure_running()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])

@@ -12,7 +12,7 @@ from curate.nets import detectron
 from curate.nets.folder import ModelFolder
 from curate.sources.photos import PhotoFile
 
-MEASURE_VERSION = 1  # raise it with any change to the code that alters a measurement
+MEASURE_VERSION = 1  # raise it with any change to the code that alters a measurement; a test watches that code
 KINDS = ("detector", "ear-classifier", "side", "aligner")
 _LEAST_PHOTOS, _MOST_PHOTOS, _MOST_BYTES = 32, 96, 32 * 2**20
 
@@ -25,6 +25,8 @@ class Job:
     root: str | None  # None when the driver sends the photos' bytes
     models: tuple[str | None, ...]  # by KINDS; None is the shipped one
     digests: tuple[str, ...]
+    graphs: tuple[str, ...]  # digests of the ONNX graphs
+    names_cover_graphs: bool
     search_sizes: tuple[int, ...]  # empty when rebuilding from a release
     device: str
     runtime: str
@@ -45,6 +47,13 @@ def model_digest(path: str | None, kind: str) -> str:
     if path and Path(path).is_file():
         raise InputError(f"--{kind} takes a model's folder, not the file {path}")
     return ModelFolder.open(path, kind).digest()
+
+
+def graph_digest(path: str | None, kind: str) -> str:
+    if kind == "detector" and detectron.is_detectron2(path):
+        return ""
+    graphs = sorted(ModelFolder.open(path, kind).path.glob("*.onnx"))
+    return hashlib.sha256(b"".join(graph.read_bytes() for graph in graphs)).hexdigest()
 
 
 def cut_shards(files: Iterable[PhotoFile], job: Job) -> Iterator[Shard]:
@@ -69,7 +78,8 @@ def cut_shards(files: Iterable[PhotoFile], job: Job) -> Iterator[Shard]:
 
 def _shard(files: list[PhotoFile], job: Job) -> Shard:
     released = [(file.path, file.released) for file in files if file.released]
-    key = _digest([MEASURE_VERSION, job.digests, job.search_sizes, files[0].path, files[0].place, released])
+    models = job.digests + job.graphs if job.names_cover_graphs else job.digests
+    key = _digest([MEASURE_VERSION, models, job.search_sizes, files[0].path, files[0].place, released])
     state = _digest([(file.path, file.place, file.size, file.stamp) for file in files])
     return Shard(key, f"{key}-{state}", tuple(files))
 

@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from curate.engine.job import Job, Shard
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
 from curate.store import shards
-from curate.store.run import Run
+from curate.store.run import IMAGES, Run
 
 CHECKED = "shards/checked.json"  # the stamps of shards as they were last seen whole
 _ISOLATED_ATTEMPTS = 5
@@ -25,29 +28,66 @@ class Outcome:
     seconds: Counter[str] = field(default_factory=Counter)
 
 
+class DoneShards:
+    """Which of a run's shards need no more work."""
+
+    def __init__(self, run: Run, erased: list[str], excluded: Callable[[pd.DataFrame], np.ndarray]) -> None:
+        """`erased` names the shards with erased photos, and `excluded` says which photos are to stay so."""
+        self.run, self.excluded = run, excluded
+        self.stamps = shards.stamps(run)
+        self.by_key = {name.partition("-")[0]: name for name in self.stamps}
+        checked = json.loads(run.read(CHECKED)) if run.exists(CHECKED) else {}
+        in_doubt = {*erased, *_shards_with_refusals(run)}
+        self.trusted = {name for name, stamp in self.stamps.items() if checked.get(name) == stamp} - in_doubt
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.trusted or (name in self.stamps and self._is_complete(name))
+
+    def forerunner(self, shard: Shard) -> str | None:
+        """A shard whose rows may serve for the photos that have not changed."""
+        return shard.name if shard.name in self.stamps else self.by_key.get(shard.key)
+
+    def _is_complete(self, name: str) -> bool:
+        try:
+            table = shards.read(self.run, name)
+        except shards.DamagedShardError:
+            return False
+        rows = table.select(["folder", "file_img", "content_hash", "status", "bytes", "erased"]).to_pandas()
+        erased = rows[rows.erased].reset_index(drop=True)
+        return not was_refused(rows).any() and (erased.empty or bool(self.excluded(erased).all()))
+
+
+def was_refused(photos: pd.DataFrame) -> pd.Series:
+    """Files that are there but were closed to the build. Access may come back without any change to them."""
+    return (photos.status == "unreadable") & (photos.bytes > 0)
+
+
+def _shards_with_refusals(run: Run) -> set[str]:
+    try:
+        photos = run.frame(IMAGES, ["status", "bytes", "shard"])
+    except (CurateError, OSError):  # no tables yet, or damaged ones
+        return set(shards.stamps(run))
+    return set(photos.shard[was_refused(photos)].unique())
+
+
 def measure(
-    run: Run, job: Job, settings: BuildSettings, source: Iterable[Shard], advance: Callable[[int, bool], None]
+    job: Job, settings: BuildSettings, source: Iterable[Shard], done: DoneShards, advance: Callable[[int, bool], None]
 ) -> Outcome:
     """Bring every shard into being. `advance` is told how many photos are done, and whether they were reused."""
-    present = shards.stamps(run)
-    checked = json.loads(run.read(CHECKED)) if run.exists(CHECKED) else {}
-    by_key = {name.partition("-")[0]: name for name in present}
     outcome = Outcome()
     with contextlib.ExitStack() as stack:
         feeder = None
         try:
             for shard in source:
                 outcome.names.append(shard.name)
-                if shard.name in present and (
-                    checked.get(shard.name) == present[shard.name] or _whole(run, shard.name)
-                ):
+                if shard.name in done:
                     advance(len(shard.files), True)
                     continue
                 if feeder is None:  # a run with nothing to do starts no cluster
                     from curate.engine.cluster import connect
 
                     feeder = _Feeder(stack.enter_context(connect(settings, job)), job, outcome, advance)
-                feeder.add(shard, by_key.get(shard.key))
+                feeder.add(shard, done.forerunner(shard))
         except InputError:  # a truncated archive: finish what has been read
             if feeder:
                 feeder.drain()
@@ -60,14 +100,6 @@ def measure(
 def remember_checked(run: Run, names: list[str]) -> None:
     present = shards.stamps(run)
     run.write(CHECKED, json.dumps({name: present[name] for name in names if name in present}).encode())
-
-
-def _whole(run: Run, name: str) -> bool:
-    try:
-        shards.read(run, name)
-    except shards.DamagedShardError:
-        return False
-    return True
 
 
 class _Feeder:

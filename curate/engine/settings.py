@@ -11,6 +11,7 @@ from curate.options import Settings
 
 # A VGGFace2 photo is a face crop. In other photos the head may fill the frame or a small part of it.
 SEARCH_SIZES = {"vggface2": (192,), "folder": (224, 448), "demo": (224, 448)}
+MODEL_OPTIONS = ("detector", "ear_classifier", "side", "aligner")
 
 
 class Slurm(Settings):
@@ -37,6 +38,10 @@ class _Inputs(Settings):
     """Take only the first photos."""
     filter_only: bool = False
     """Apply the rules to a finished run without looking at the photos for changes."""
+    reset_rules: bool = False
+    """Start from the default rules, search sizes and models instead of those that the run has stored."""
+    accept_missing: bool = False
+    """Go on though the source has lost more than a few of the run's photos, or has moved subjects between splits."""
     exclude: tuple[Path, ...] = ()
     """A file of subjects and photos to take out of the run for good."""
     annotations: tuple[Path, ...] = ()
@@ -56,7 +61,7 @@ class _Inputs(Settings):
 
 
 class BuildSettings(Rules, _Inputs):
-    """Detect, measure and filter the ears in a face dataset."""
+    """Detect, measure and filter the ears in a face dataset. A run keeps its settings until options change them."""
 
     @property
     def root_url(self) -> str:

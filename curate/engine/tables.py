@@ -14,6 +14,7 @@ from curate.errors import InputError
 from curate.sources import vggface2_tables
 from curate.store import schema, shards
 from curate.store.run import BATCH_ROWS, EARS, IMAGES, Run
+from curate.store.schema import conform
 
 
 def gather(run: Run, names: list[str], metadata: Mapping[str, bytes]) -> None:
@@ -38,22 +39,12 @@ def write_photos(run: Run, table: pa.Table, metadata: Mapping[str, bytes]) -> No
         raise InputError(
             f"the source holds {table['path'][int(repeated.idxmax())]} twice; give --root one copy of the data"
         )
-    added = {"source_split": photos.split} | _from_metadata(photos, metadata)
+    added = {"source_split": source_splits(photos, metadata)} | _from_metadata(photos, metadata)
     added |= _copies(run, photos.assign(split=added["source_split"]), table.select(["path", "shard"]))
     for name, values in added.items():
         table = table.append_column(name, pa.array(values, from_pandas=True))
     with run.writer(IMAGES, schema.IMAGES) as writer:
         writer.write_table(conform(table, schema.IMAGES), BATCH_ROWS)
-
-
-def conform(table: pa.Table, wanted: pa.Schema) -> pa.Table:
-    """The table under this schema, with nulls in the columns that it lacks."""
-    present = set(table.column_names)
-    columns = [
-        table[field.name].cast(field.type) if field.name in present else pa.nulls(len(table), field.type)
-        for field in wanted
-    ]
-    return pa.Table.from_arrays(columns, schema=wanted)
 
 
 def _batches(run: Run, names: Iterable[str]) -> Iterator[pa.Table]:
@@ -71,13 +62,19 @@ def _batches(run: Run, names: Iterable[str]) -> Iterator[pa.Table]:
         yield pa.concat_tables(parts).combine_chunks()
 
 
+def source_splits(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> pd.Series:
+    """The split that each photo's path gives, or else VGGFace2's table; null if neither does."""
+    return photos.split.fillna(_identities(photos, metadata).split) if "identity_meta.csv" in metadata else photos.split
+
+
+def _identities(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> pd.DataFrame:
+    codes, folders = pd.factorize(photos.folder)
+    known = vggface2_tables.read_identities(metadata["identity_meta.csv"]).reindex(folders.str.lower())
+    return known.take(codes).set_axis(photos.index)
+
+
 def _from_metadata(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> dict[str, pd.Series]:
-    added = {}
-    if "identity_meta.csv" in metadata:
-        codes, folders = pd.factorize(photos.folder)
-        known = vggface2_tables.read_identities(metadata["identity_meta.csv"]).reindex(folders.str.lower())
-        known = known.take(codes).set_axis(photos.index)
-        added = {"gender": known.gender, "source_split": photos.split.fillna(known.split)}
+    added = {"gender": _identities(photos, metadata).gender} if "identity_meta.csv" in metadata else {}
     boxes = [
         vggface2_tables.read_face_boxes(data, name) for name, data in metadata.items() if name.startswith("loose_bb")
     ]

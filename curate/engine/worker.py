@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,19 +15,28 @@ from curate.curation import models
 from curate.curation.measure import Measurer, Row, content_hash, photo_row
 from curate.engine import isolation
 from curate.engine.devices import gpu_count
-from curate.engine.job import KINDS, Job, Shard, model_digest
+from curate.engine.job import KINDS, Job, Shard, graph_digest, model_digest
 from curate.errors import CurateError, InputError
 from curate.nets import detectron
-from curate.sources.location import Location
-from curate.sources.photos import PhotoFile, printable
+from curate.sources.location import Location, printable
+from curate.sources.photos import PhotoFile
 from curate.sources.pixels import MAX_BYTES
 from curate.store import shards
 from curate.store.run import Run
 
+_ready_for: set[Job] = set()
+_loading = threading.Lock()
 
-@cache
+
 def problem(job: Job) -> str | None:
-    """Why this worker cannot do the job, if it cannot."""
+    """Why this worker cannot do the job, if it cannot. Only readiness is remembered: a fault may be mended."""
+    cause = None if job in _ready_for else _find_problem(job)
+    if cause is None:
+        _ready_for.add(job)
+    return cause
+
+
+def _find_problem(job: Job) -> str | None:
     if job.version != __version__:
         return f"has earcurate {__version__}, not {job.version}"
     try:
@@ -34,8 +44,8 @@ def problem(job: Job) -> str | None:
             return f"cannot see the run folder {job.run}"
         if job.root and not Location(job.root).names():
             return f"cannot see the photos in {job.root}"
-        for path, kind, digest in zip(job.models, KINDS, job.digests, strict=True):
-            if model_digest(path, kind) != digest:
+        for path, kind, weights, graphs in zip(job.models, KINDS, job.digests, job.graphs, strict=True):
+            if (model_digest(path, kind), graph_digest(path, kind)) != (weights, graphs):
                 return f"has other weights for the {kind}"
         if detectron.is_detectron2(job.models[0]):
             detectron.require()
@@ -44,8 +54,13 @@ def problem(job: Job) -> str | None:
     return "has no CUDA device" if job.device == "cuda" and not gpu_count() else None
 
 
-@cache
 def _steps(job: Job) -> tuple:
+    with _loading:  # or each of a GPU worker's threads would load a copy
+        return _load_steps(job)
+
+
+@cache
+def _load_steps(job: Job) -> tuple:
     cv2.setNumThreads(1)
     on_gpu = job.device != "cpu" and gpu_count() > 0
     runtime: models.Runtime = "cuda" if on_gpu else "onnx" if job.runtime == "onnx" else "cpu"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from curate.curation.duplicates import copy_groups
 from curate.errors import InputError
@@ -49,7 +49,7 @@ class Provenance:
         return cls(**load_file(folder / FILE))
 
     def write(self, folder: Path) -> None:
-        save_file({name: np.ascontiguousarray(value) for name, value in vars(self).items()}, folder / FILE)
+        (folder / FILE).write_bytes(save({name: np.ascontiguousarray(value) for name, value in vars(self).items()}))
 
     def __or__(self, other: "Provenance") -> "Provenance":
         return Provenance(*(np.concatenate([value, getattr(other, name)]) for name, value in vars(self).items()))

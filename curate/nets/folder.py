@@ -63,12 +63,3 @@ class ModelFolder:
             digest = hashlib.file_digest(file, "sha256")
         digest.update(json.dumps(self.config, sort_keys=True).encode())
         return digest.hexdigest()
-
-
-def claim_output(out: Path) -> None:
-    """Make a folder to train into, unless it holds something other than a training run."""
-    mark = out / ".curate-training"
-    if out.exists() and (not out.is_dir() or any(out.iterdir())) and not mark.exists():
-        raise InputError(f"{out} holds something else; choose another --out")
-    out.mkdir(parents=True, exist_ok=True)
-    mark.touch()

@@ -70,3 +70,15 @@ class Recogniser(nn.Module):
             frozen = [parameter for name, parameter in self.net.named_parameters() if re.match(pattern, name)]
         for parameter in frozen:
             parameter.requires_grad = False
+
+    def freeze_unused(self) -> None:
+        """Grid pooling passes by the last layers of many backbones, and DDP refuses parameters without a gradient."""
+        if not isinstance(self.net, TimmEmbedder):
+            return
+        was_training, trained = self.training, [parameter for parameter in self.parameters() if parameter.requires_grad]
+        output = self.eval()(torch.zeros(1, 3, *self.architecture.size))
+        for parameter, gradient in zip(
+            trained, torch.autograd.grad(output.sum(), trained, allow_unused=True), strict=True
+        ):
+            parameter.requires_grad = gradient is not None
+        self.train(was_training)

@@ -18,7 +18,7 @@ from curate.reviewing.queue import PHOTO_VIEWS
 from curate.sources.photos import Source
 from curate.sources.pixels import decode_reduced
 from curate.store import shards
-from curate.store.run import Run
+from curate.store.run import IMAGES, Run
 from curate.store.schema import BOX
 
 _PHOTO_SIZE = 1024
@@ -69,6 +69,17 @@ def create(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, views: list[str],
     dataset.app_config.active_fields = fo.core.odm.dataset.ActiveFields(paths=["ears", "status"], exclude=False)
     dataset.save()
     return dataset
+
+
+def drop_excluded(dataset: fo.Dataset, run: Run) -> None:
+    """Take out, with their files, the samples of photos that were excluded after the review began."""
+    photos = run.frame(IMAGES, ["folder", "file_img", "excluded"]).query("excluded")
+    excluded = set(zip(photos.folder, photos.file_img, strict=True))
+    samples = zip(*dataset.values(["id", "filepath", "folder", "file_img"]), strict=True)
+    paths = {key: path for key, path, folder, name in samples if (folder, name) in excluded}
+    dataset.delete_samples(list(paths))
+    for path in paths.values():
+        Path(path).unlink(missing_ok=True)
 
 
 def _fields(ear: Any) -> dict[str, Any]:

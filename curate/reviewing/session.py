@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import importlib.util
+import itertools
 import os
 import shutil
 import signal
@@ -13,23 +14,26 @@ import webbrowser
 from collections.abc import Iterator
 from pathlib import Path
 
-from curate.engine.deciding import REVIEW_CACHE, open_run
+from curate.engine.deciding import REVIEW_CACHE, REVIEW_LOCK, open_run
 from curate.engine.funnel import warnings
 from curate.errors import InputError
 from curate.reviewing import mongo
 from curate.reviewing.queue import load_queue
 from curate.reviewing.settings import ReviewSettings
-from curate.store import decisions
+from curate.store.decision_import import import_csv
 from curate.store.lock import locked
 from curate.store.run import Run
+
+_SWEEP_SECONDS = 0.25
+_SWEEPS_PER_LOOK = 8  # at the run, for new exclusions
 
 
 def review(settings: ReviewSettings) -> None:
     run = open_run(settings.run)
     if settings.import_csv:
-        print(f"Recorded {decisions.import_csv(run, settings.import_csv)} decisions.")
+        print(f"Recorded {import_csv(run, settings.import_csv)} decisions.")
     else:
-        with locked(run, ".review.lock"), _cache(run) as cache:
+        with locked(run, REVIEW_LOCK), _cache(run) as cache:
             _serve(run, settings, cache)
     info = open_run(settings.run).info()
     print(
@@ -55,11 +59,13 @@ def _serve(run: Run, settings: ReviewSettings, cache: Path) -> None:
     package = importlib.util.find_spec("fiftyone")
     if package is None:
         raise InputError('the App needs FiftyOne; in the clone, run: pip install ".[review]"')
+    opened = run.info()
     queue = load_queue(run, settings.limit, settings.subject)
     uri = settings.database_uri or os.environ.get("FIFTYONE_DATABASE_URI")
     with _listen(settings.port) as listener, contextlib.ExitStack() as stack:
         os.environ.update(
             FIFTYONE_DATABASE_URI=uri or stack.enter_context(mongo.server(Path(str(package.origin)).parent, cache)),
+            FIFTYONE_DATABASE_ADMIN="false",  # or FiftyOne would migrate a user's own database to its version
             FIFTYONE_DO_NOT_TRACK="true",
             FIFTYONE_PLUGINS_DIR=str(Path(__file__).with_name("plugins")),
             FIFTYONE_PLUGINS_CACHE_ENABLED="true",
@@ -67,7 +73,12 @@ def _serve(run: Run, settings: ReviewSettings, cache: Path) -> None:
             FIFTYONE_LOGGING_LEVEL="ERROR",
         )
         mongo.check(os.environ["FIFTYONE_DATABASE_URI"])
-        from fiftyone.core.odm import database  # FiftyOne reads its settings on import
+        try:
+            from fiftyone.core.odm import database  # FiftyOne reads its settings on import
+
+            database.get_db_conn()
+        except OSError as error:
+            raise InputError(f"{error}; leave out --database-uri to have a private database") from error
 
         from curate.reviewing import dataset, recording, server
 
@@ -82,10 +93,20 @@ def _serve(run: Run, settings: ReviewSettings, cache: Path) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             print(f"{len(queue[0]):,} ears to review at {address} (Ctrl-C to stop)", flush=True)
-            while True:
+            excluded = opened["funnel"]["dropped"]["excluded"]
+            for turn in itertools.count():
                 recording.sweep_tags(samples)
-                time.sleep(0.25)
+                if turn % _SWEEPS_PER_LOOK == 0 and (now := _excluded_ears(run, excluded)) != excluded:
+                    dataset.drop_excluded(samples, run)
+                    excluded = now
+                time.sleep(_SWEEP_SECONDS)
         recording.sweep_tags(samples)
+
+
+def _excluded_ears(run: Run, known: int) -> int:
+    """How many there are; `known` while a build is at work."""
+    info = run.info()
+    return info["funnel"]["dropped"]["excluded"] if info["state"] == "complete" else known
 
 
 def _listen(port: int) -> socket.socket:

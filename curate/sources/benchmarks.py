@@ -12,14 +12,17 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from curate.errors import InputError
+from curate.files.text import read_text
 from curate.sources.labelled import photo_paths
+from curate.sources.layouts import split_named
 from curate.sources.photos import Source
 from curate.sources.pixels import has_photo_suffix, is_litter
 from curate.sources.release import SIDES
 from curate.sources.spreadsheet import read_sheet
 
-COLUMNS = ["path", "subject", "side", "gender", "ethnicity", "role"]
+COLUMNS = ["path", "subject", "side", "gender", "ethnicity", "role", "split"]
 AWE_SUBJECTS, AWEX_SUBJECTS = 100, 220
+_SPLITS = {word: split_named(word) or "val" for word in ("train", "training", "val", "validation", "dev", "test")}
 _MOST_WRAPPERS = 3
 _MOST_FOLDERS_BESIDE = 12  # a level with more is one of subjects, not of wrappers
 Rows = Iterator[dict[str, Any]]
@@ -63,10 +66,19 @@ def read_set(kind: str, root: Path, training: bool = False, labelled: bool = Tru
         raise InputError(f"no {kind} images in {root}; docs/verify.md shows the layouts")
     if not root.is_file() and not (training and kind.startswith("uerc")):
         _compare_with_published(kind, root, table)
+    table = _sides_from_subjects(table)
     if not labelled and table.subject.nunique() < 2:
         table["subject"] = table.path
     family = kind.removesuffix("-train").removesuffix("-test")
     return family if family in (*_READERS, "uerc", "uerc2023", "wput") else "folder", table
+
+
+def _sides_from_subjects(table: pd.DataFrame) -> pd.DataFrame:
+    """An export with a class per subject and side has `ann_left` and `ann_right`, which are one person."""
+    parts = table.subject.str.extract(r"(?is)^(?P<subject>.+)_(?P<side>left|right)$")
+    if parts.subject.isna().any():
+        return table
+    return table.assign(subject=parts.subject, side=table.side.fillna(parts.side.str.lower()))
 
 
 def _compare_with_published(kind: str, root: Path, table: pd.DataFrame) -> None:
@@ -94,7 +106,7 @@ def _is_folder(path: Path) -> bool:
 def _folder(root: Path) -> Rows:
     for file in Source("folder", str(root)):
         if has_photo_suffix(file.path):
-            yield {"path": str(root / file.path), "subject": file.place.folder}
+            yield {"path": str(root / file.path), "subject": file.place.folder, "split": file.place.split}
 
 
 def _annotated(root: Path) -> Rows:
@@ -103,7 +115,7 @@ def _annotated(root: Path) -> Rows:
     by_lower_case = {str(path).lower(): path for path in present}
     for notes in sorted(root.rglob("annotations.json")):
         try:
-            data = json.loads(notes.read_bytes())
+            data = json.loads(read_text(notes, str(notes)))
             person = {name: str(data[name]) for name in ("gender", "ethnicity") if data.get(name) is not None}
             for entry in data["data"].values():
                 path = notes.parent / entry["file"]
@@ -225,6 +237,7 @@ def _manifest(path: Path, labelled: bool) -> Rows:
     sheet.refuse("path", table.path.duplicated(), "is listed twice")
     table["path"] = [str(path.parent / name) for name in table.path]
     table["side"] = sheet.choice("side", SIDES)
+    table["split"] = sheet.choice("split", _SPLITS)
     table["role"] = sheet.choice("role", {"gallery": "gallery", "probe": "probe"})
     if (table.role != "").any():
         sheet.refuse("role", table.role == "", "is empty, though other lines have one")

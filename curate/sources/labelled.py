@@ -13,6 +13,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from curate.errors import InputError
+from curate.files.text import read_text
 from curate.sources.pixels import UnreadableError, has_photo_suffix, is_litter, read_pixels
 
 _NOSE, _LEFT_EAR, _RIGHT_EAR = 2, 8, 9
@@ -93,7 +94,7 @@ def read_celebamask(root: Path) -> Iterator[LabelledPhoto]:
 def read_coco(annotations: Path, images: Path) -> Iterator[LabelledPhoto]:
     """Instances of the only category, or of those with the word "ear" in their name."""
     try:
-        data = json.loads(annotations.read_bytes())
+        data = json.loads(read_text(annotations, str(annotations)))
         words = {
             category["id"]: category["name"].lower().replace("_", " ").replace("-", " ").split()
             for category in data["categories"]

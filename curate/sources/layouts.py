@@ -1,16 +1,24 @@
-"""What a file's path says: its split, its subject and its name."""
+"""What a file's path says: its split, its subject and its name. A tree that can be read in two ways is refused."""
 
+import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from curate.errors import InputError
+from curate.sources.location import printable
 from curate.sources.pixels import has_photo_suffix
+from curate.sources.tree import Tree
 
 _SPLIT = re.compile(
     r"(?:vggface2[_-])?(train|training|test|testing|val|valid|validation)(?:\.tar\.gz|\.tgz|\.tar|\.zip)?"
 )
+_DEV = ("dev", "devel", "development")  # a split only beside another, since Dev is also a name
+_CONTAINERS = re.compile(r"(all[_ -]?)?(images?|imgs?|photos?|pictures?|pics|faces|data|dataset|raw|aligned|cropped)")
 _IDENTITY = re.compile(r"n\d{6}", re.IGNORECASE)
+WHOLE_FOLDER = "."  # the file name in the row of a folder that cannot be listed
+_GIVE_ROOT = "give --root the folder that holds a folder per person"
 
 
 class Place(NamedTuple):
@@ -19,8 +27,9 @@ class Place(NamedTuple):
     file_img: str
 
 
-# From the parts of a path below the root to its place; None for a file that is not one of the photos.
-Layout = Callable[[Sequence[str]], Place | None]
+class Layout(Protocol):
+    def __call__(self, parts: Sequence[str]) -> Place | None:
+        """From the parts of a path below the root to its place; None for a file that is not one of the photos."""
 
 
 def split_named(name: str) -> str | None:
@@ -28,49 +37,132 @@ def split_named(name: str) -> str | None:
     return match and ("val" if match[1].startswith("val") else match[1].removesuffix("ing"))
 
 
-@dataclass(frozen=True)
+@dataclass
 class VGGFace2Layout:
     """The subject is the folder that holds the photo. The nearest split name above it is the split."""
 
     root_name: str
+    first_named: Sequence[str] = ()  # the first photo of a subject that has no VGGFace2 id
 
     def __call__(self, parts: Sequence[str]) -> Place | None:
         *above, folder, name = self.root_name, *parts
-        in_identity = _IDENTITY.fullmatch(folder) or (above and split_named(above[-1]) and folder != "bb_landmark")
-        if not (in_identity or (above and has_photo_suffix(name))):
+        if len(above) > 1 and above[-1].lower() in _DEV:
+            above[-1] = "val"
+        has_id = _IDENTITY.fullmatch(folder)
+        in_split = above and split_named(above[-1]) and folder != "bb_landmark"
+        if not (has_id or in_split or (above and (has_photo_suffix(name) or name == WHOLE_FOLDER))):
             return None
+        if not has_id and name != WHOLE_FOLDER:
+            self._check_is_a_person(parts)
         split = next(filter(None, map(split_named, reversed(above))), None)
         return Place("test" if split == "val" else split, folder, name)
+
+    def _check_is_a_person(self, parts: Sequence[str]) -> None:
+        """People's folders lie side by side. In `alice/2019` and `bob/2019`, those that hold the photos are albums."""
+
+        def wrappers(path: Sequence[str]) -> list[str]:
+            return [part for part in path[:-2] if not split_named(part) and part.lower() not in _DEV]
+
+        self.first_named = self.first_named or parts
+        if wrappers(parts) != wrappers(self.first_named):
+            raise InputError(
+                f"{'/'.join(self.first_named)} and {'/'.join(parts)} are not laid out as VGGFace2 is, so whose they "
+                "are is unclear; for a folder per person with anything below it, give --source folder"
+            )
 
 
 @dataclass(frozen=True)
 class FolderLayout:
-    """The subject is the first folder below any wrappers and split folders."""
+    """The subject is the first folder below the wrappers and any split folder."""
 
-    root_name: str
-    wrappers: int
+    root_name: str  # the subject of the photos that lie loose
+    wrappers: tuple[str, ...]
+    splits: dict[str, str]  # by the name of their folder
 
     @classmethod
-    def find(cls, root_name: str, children: Callable[[str], tuple[list[str], bool]]) -> "FolderLayout":
-        """`children` gives a folder's subfolders and whether it has photos. A lone folder of folders is a wrapper."""
-        path, wrappers = "", 0
-        while True:
-            folders, has_photos = children(path)
-            if has_photos or len(folders) != 1:
-                break
-            path = f"{path}/{folders[0]}".lstrip("/")
-            inner, has_photos = children(path)
-            if has_photos or not inner or split_named(folders[0]):
-                break
-            wrappers += 1
-        return cls(root_name, wrappers)
+    def find(cls, tree: Tree, root_name: str, recorded: Sequence[str] | None = None) -> "FolderLayout":
+        """The wrappers that a run has `recorded` stand while they exist."""
+        if recorded is not None and tree.has_folder("/".join(recorded)):
+            wrappers = tuple(recorded)
+            _check_nobody_is_outside(tree, wrappers)
+        else:
+            wrappers = _find_wrappers(tree)
+        top = "/".join(wrappers)
+        splits = _find_splits(tree, top)
+        for parent in (top, *(_join(top, name) for name in splits)):
+            _check_no_container(tree, parent)
+        return cls(root_name, tuple(map(printable, wrappers)), splits)
 
     def __call__(self, parts: Sequence[str]) -> Place | None:
-        parts = parts[self.wrappers :]
-        split = split_named(parts[0]) if len(parts) > 2 else None
+        if tuple(parts[: len(self.wrappers)]) != self.wrappers:
+            return None
+        parts = parts[len(self.wrappers) :]
         if len(parts) < 2:  # loose photos are one subject's; other loose files are notes about the set
             return Place(None, self.root_name, parts[0]) if parts and has_photo_suffix(parts[0]) else None
-        if len(parts) == 2 and split_named(parts[0]) and not has_photo_suffix(parts[1]):
+        split = self.splits.get(parts[0])
+        if split and len(parts) == 2:
             return None
         folder, *rest = parts[1:] if split else parts
         return Place(split, folder, "/".join(rest))
+
+
+def _join(parent: str, name: str) -> str:
+    return f"{parent}/{name}".lstrip("/")
+
+
+def _holds_only_folders(tree: Tree, path: str) -> bool:
+    return not tree.loose_photos(path) and any(tree.picture_folders(path))
+
+
+def _find_wrappers(tree: Tree) -> tuple[str, ...]:
+    """A lone folder of folders is a wrapper. Folders without any picture, such as one of labels, do not count."""
+    path = ""
+    while len(folders := list(itertools.islice(tree.picture_folders(path), 2))) == 1:
+        inner = _join(path, folders[0])
+        if split_named(folders[0]) or not _holds_only_folders(tree, inner):
+            break
+        if loose := tree.loose_photos(path):
+            raise InputError(
+                f"{_join(path, loose[0])} lies beside {inner}, which may be one person's or hold a folder per person; "
+                f"move the loose pictures away, or {_GIVE_ROOT}"
+            )
+        path = inner
+    return tuple(path.split("/")) if path else ()
+
+
+def _check_nobody_is_outside(tree: Tree, wrappers: tuple[str, ...]) -> None:
+    for depth, wrapper in enumerate(wrappers):
+        parent = "/".join(wrappers[:depth])
+        if other := next((name for name in tree.picture_folders(parent) if name != wrapper), None):
+            raise InputError(
+                f"this run's subjects are the folders in {'/'.join(wrappers)}, and {_join(parent, other)} lies outside "
+                "that; move it in or away, or choose another --out"
+            )
+
+
+def _find_splits(tree: Tree, top: str) -> dict[str, str]:
+    named = {name: split for name in tree.folders(top) if (split := split_named(name))}
+    splits = {name: split for name, split in named.items() if any(tree.picture_folders(_join(top, name)))}
+    for name in named:
+        if (loose := tree.loose_photos(_join(top, name))) and (splits or len(named) > 1):
+            raise InputError(
+                f"{_join(top, name)}/{loose[0]} is in a split, but in no person's folder; put it into one, or remove it"
+            )
+    if not splits:
+        return {}
+    others = [name for name in tree.picture_folders(top) if name not in splits]
+    for name in others:
+        if name.lower() in _DEV and _holds_only_folders(tree, _join(top, name)):
+            splits[name] = "val"
+        elif _holds_only_folders(tree, _join(top, name)) or set(splits.values()) == {"val"}:
+            raise InputError(
+                f"{_join(top, name)} lies beside {_join(top, next(iter(splits)))}, so either may be a split or a "
+                "person; call the splits train, val and test, and put each person into one"
+            )
+    return splits
+
+
+def _check_no_container(tree: Tree, parent: str) -> None:
+    for name in tree.folders(parent):
+        if _CONTAINERS.fullmatch(name.lower()) and _holds_only_folders(tree, _join(parent, name)):
+            raise InputError(f"everyone in {_join(parent, name)} would count as one person; {_GIVE_ROOT}")

@@ -9,6 +9,13 @@ from fsspec.implementations.local import LocalFileSystem
 
 from curate.errors import InputError
 
+NOT_A_FILE = (-1, "")  # in place of a size and a stamp
+
+
+def printable(name: str) -> str:
+    """A file name as text, with any bytes that are not UTF-8 written as escapes."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
 
 class Location:
     def __init__(self, url: str | Path) -> None:
@@ -47,9 +54,7 @@ class Location:
         """A folder's files, each with its size and a stamp that changes when it does, and its folders, as None."""
         if self.is_local:
             with os.scandir(self.join(folder)) as entries:
-                return {
-                    entry.name: None if entry.is_dir() else _stamp(entry) if stamps else (0, "") for entry in entries
-                }
+                return {entry.name: _described(entry, stamps) for entry in entries}
         return {
             entry["name"].rsplit("/", 1)[-1]: None
             if entry["type"] == "directory"
@@ -62,9 +67,16 @@ class Location:
         }
 
 
-def _stamp(entry: os.DirEntry) -> tuple[int, str]:
-    """The change time is there because copying tools can restore the modification time."""
-    if not entry.is_file():  # a broken link, a pipe or a device
-        return -1, ""
-    status = entry.stat()
+def _described(entry: os.DirEntry, stamp: bool) -> tuple[int, str] | None:
+    """The change time is in the stamp because copying tools can restore the modification time."""
+    try:
+        if entry.is_dir():
+            return None
+        if not entry.is_file():  # a broken link, a pipe or a device
+            return NOT_A_FILE
+        if not stamp:
+            return 0, ""
+        status = entry.stat()
+    except OSError:  # a link to itself, or into a closed folder
+        return NOT_A_FILE
     return status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}"

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from curate.errors import InputError
-from curate.sources.spreadsheet import read_sheet, read_text
+from curate.files.text import read_text
+from curate.sources.spreadsheet import read_sheet
 
 # Names in identity_meta.csv hold commas and stray quotes, so its lines are read from their two ends.
 _VGGFACE2_LINE = re.compile(r"(?im)^\W*(n\d{6})\W+(.*?)\W+\d+\W+[01]\W+[mf]\W*?$")

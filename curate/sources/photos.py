@@ -1,19 +1,26 @@
 """The photos of a source, lazily: as references in a folder, or as bytes out of an archive."""
 
+import itertools
 import os
+import unicodedata
 import zlib
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from curate.errors import InputError
+from curate.files.outputs import is_output
 from curate.sources import archives, demo
-from curate.sources.layouts import FolderLayout, Layout, Place, VGGFace2Layout, split_named
-from curate.sources.location import Location
-from curate.sources.pixels import has_photo_suffix, is_litter
+from curate.sources.layouts import WHOLE_FOLDER, FolderLayout, Layout, Place, VGGFace2Layout, split_named
+from curate.sources.location import NOT_A_FILE, Location, printable
+from curate.sources.pixels import is_litter
+from curate.sources.tree import Tree
 
 METADATA = ("identity_meta.csv", "loose_bb_train.csv", "loose_bb_test.csv")
+_SURVEY_CHUNK = 100_000
 
 
 @dataclass(frozen=True)
@@ -35,16 +42,39 @@ class _File:
     streamed: bool
 
 
-def printable(name: str) -> str:
-    """A file name as text, with any bytes that are not UTF-8 written as escapes."""
-    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+def plain(name: str) -> str:
+    """A name as any file system or spreadsheet may store it."""
+    return unicodedata.normalize("NFC", name).strip()
+
+
+class _Spellings:
+    """Refuses two names that look the same: a release could not tell them apart."""
+
+    def __init__(self) -> None:
+        self._subjects: dict[str, str] = {}
+        self._photos: dict[tuple[str, str], str] = {}
+
+    def check(self, place: Place) -> None:
+        twins = [(self._subjects.setdefault(plain(place.folder), place.folder), place.folder)]
+        if not place.file_img.isascii():
+            key = (place.folder, plain(place.file_img))
+            twins.append((self._photos.setdefault(key, place.file_img), place.file_img))
+        for one, other in twins:
+            if one != other:
+                raise InputError(
+                    f"the source has both {one!a} and {other!a}, which are one name with its accents or spaces stored "
+                    "in two ways; merge them, or rename one"
+                )
 
 
 class Source:
     """Iterating yields the photos, and fills `metadata` with VGGFace2's tables as they are met."""
 
-    def __init__(self, kind: str, root: str | None) -> None:
-        self.kind = kind
+    def __init__(
+        self, kind: str, root: str | None, wrappers: Sequence[str] | None = None, loose_subject: str | None = None
+    ) -> None:
+        """`wrappers` and `loose_subject` are the layout that a run has recorded."""
+        self.kind, self._wrappers, self._loose_subject = kind, wrappers, loose_subject
         self.root = Location(root) if root and kind != "demo" else None
         self.metadata: dict[str, bytes] = {}
         self.archive_share = 0.0  # how much of the current archive has been read
@@ -59,28 +89,49 @@ class Source:
             raise InputError(f"{self.root} is neither a folder nor a {', '.join(archives.SUFFIXES)} archive")
 
     def __iter__(self) -> Iterator[PhotoFile]:
-        layout = self._layout()
+        for file, place in self._placed(stamps=True):
+            data = file.read() if file.streamed else None
+            yield PhotoFile(file.path, place, file.size, file.stamp if data is None else str(zlib.crc32(data)), data)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether listing the photos takes a pass through an archive."""
+        if self.is_archive or self.root is None:
+            return self.is_archive
+        return any(map(self._is_vggface2_archive, self.root.names()))
+
+    def _is_vggface2_archive(self, name: str) -> bool:
+        return self.kind == "vggface2" and name.lower().startswith("vggface2") and archives.stem(name) is not None
+
+    def survey(self, sizes: bool = False) -> pd.DataFrame:
+        """`path`, `split`, `folder` and `file_img` of each photo, none of which is read.
+
+        `bytes` is -1 for what is not a file. Otherwise it is only sure to be the size if `sizes` is asked for.
+        """
+        rows = ((printable(file.path), *place, file.size) for file, place in self._placed(sizes))
+        types = dict.fromkeys(("path", *Place._fields), "str") | {"bytes": "int64"}
+        parts = [pd.DataFrame(columns=list(types)).astype(types)]
+        while chunk := list(itertools.islice(rows, _SURVEY_CHUNK)):
+            parts.append(pd.DataFrame(chunk, columns=list(types)).astype(types))
+        self.archive_share = 0.0
+        return pd.concat(parts, ignore_index=True)
+
+    def _placed(self, stamps: bool) -> Iterator[tuple[_File, Place]]:
         self._metadata_beside_archive()
-        for file in self._files():
+        spellings = _Spellings()
+        for file in self._files(stamps):
             parts = printable(file.path).split("/")
             if self.kind == "vggface2" and parts[-1].lower() in METADATA:
                 self.metadata[parts[-1].lower()] = file.read()
-            elif place := layout(parts):
-                data = file.read() if file.streamed else None
-                yield PhotoFile(
-                    file.path, place, file.size, file.stamp if data is None else str(zlib.crc32(data)), data
-                )
+            elif place := self._place(parts, file):
+                spellings.check(place)
+                yield file, place
 
-    def count(self) -> int | None:
-        """The number of photos, unless an archive would have to be read to know it."""
-        if self.root is None or self.is_archive:
-            return None
-        layout, total = self._layout(), 0
-        for path, _, is_archive in self._walk("", stamps=False):
-            if is_archive:
-                return None
-            total += layout(path.split("/")) is not None
-        return total
+    def _place(self, parts: list[str], file: _File) -> Place | None:
+        place = self.layout(parts)
+        if place is None and file.size < 0 and parts[-1] != WHOLE_FOLDER:  # a broken link may have led to a folder
+            return self.layout([*parts, WHOLE_FOLDER])
+        return place
 
     def fetch(self, paths: Collection[str]) -> Iterator[tuple[str, bytes]]:
         """The bytes of those of these photos that are still there. An archive is read once, as far as needed."""
@@ -96,28 +147,18 @@ class Source:
                 if not wanted:
                     return
 
-    def _layout(self) -> Layout:
+    @cached_property
+    def layout(self) -> Layout:
         if self.kind == "vggface2":
             return VGGFace2Layout(self.name)
+        loose_subject = self._loose_subject or printable(archives.stem(self.name) or self.name)
+        return FolderLayout.find(self._tree, loose_subject, self._wrappers)
+
+    @cached_property
+    def _tree(self) -> Tree:
         if self.root is None or self.is_archive:
-            tree: dict[str, dict[str, Any]] = defaultdict(dict)
-            for file in self._files():
-                *folders, name = file.path.split("/")
-                for depth, folder in enumerate(folders):
-                    tree["/".join(folders[:depth])][folder] = None
-                if has_photo_suffix(name):
-                    tree["/".join(folders)]["a.jpg"] = ()
-            listing: Callable[[str], dict[str, Any]] = tree.__getitem__
-        else:
-            listing = self.root.listing
-
-        def children(path: str) -> tuple[list[str], bool]:
-            entries = {name: stamp for name, stamp in listing(path).items() if not is_litter(name)}
-            return [name for name, stamp in entries.items() if stamp is None], any(
-                stamp is not None and has_photo_suffix(name) for name, stamp in entries.items()
-            )
-
-        return FolderLayout.find(archives.stem(self.name) or self.name, children)
+            return Tree.of_paths(printable(file.path) for file in self._files())
+        return Tree.of_folder(self.root)
 
     def _metadata_beside_archive(self) -> None:
         if self.root and self.is_archive and self.kind == "vggface2":
@@ -127,7 +168,7 @@ class Source:
                 if beside.exists(path):
                     self.metadata[name] = beside.read(path)
 
-    def _files(self) -> Iterator[_File]:
+    def _files(self, stamps: bool = True) -> Iterator[_File]:
         root = self.root
         if root is None:
             for name, data in demo.portraits().items():
@@ -135,7 +176,7 @@ class Source:
         elif self.is_archive:
             yield from self._members(root, "")
         else:
-            for path, (size, stamp), is_archive in self._walk(""):
+            for path, (size, stamp), is_archive in self._walk("", stamps):
                 if is_archive:
                     yield from self._members(root, path)
                 else:
@@ -154,15 +195,22 @@ class Source:
         """Files in name order, each with its size and stamp and whether it is an archive to read."""
         assert self.root is not None
         real = os.path.realpath(self.root.join(folder)) if self.root.is_local else folder
-        if real in above:  # a link back up the tree
+        try:
+            listing = None if real in above else self.root.listing(folder, stamps)
+        except PermissionError:
+            if not folder:
+                raise
+            listing = None
+        if listing is None:  # closed, or a link back up the tree
+            yield f"{folder}/{WHOLE_FOLDER}", NOT_A_FILE, False
             return
-        entries = {name: entry for name, entry in self.root.listing(folder, stamps).items() if not is_litter(name)}
-        if entries.get("run.json") and "shards" in entries:  # a run kept among the photos
+        if folder and is_output(listing):
             return
+        entries = {name: entry for name, entry in listing.items() if not is_litter(name)}
         unpacked = {split_named(name) or name.lower() for name, entry in entries.items() if entry is None}
         for name, entry in sorted(entries.items(), key=lambda item: item[0]):
             path = f"{folder}/{name}".lstrip("/")
-            packed = self.kind == "vggface2" and name.lower().startswith("vggface2") and archives.stem(name)
+            packed = self._is_vggface2_archive(name) and archives.stem(name)
             if entry is None:
                 yield from self._walk(path, stamps, (*above, real))
             elif not packed:

@@ -1,6 +1,5 @@
 """Read a release CSV, ours or the original VGGFace-Ear's, to rebuild its crops."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.sources.layouts import split_named
-from curate.sources.photos import PhotoFile
+from curate.sources.photos import PhotoFile, plain
 from curate.sources.spreadsheet import read_sheet
 from curate.store.schema import ALIGNMENT, BOX
 
@@ -23,7 +22,7 @@ class Release:
         self.ears = self.ears.drop_duplicates(["split", "folder", "file_img", *BOX], ignore_index=True)
         if self.ears.empty:
             raise InputError(f"{paths[0]} lists no ear")
-        self._waiting = self.ears.groupby([self.ears.folder.map(_plain), self.ears.file_img.map(_plain)]).indices
+        self._waiting = self.ears.groupby([self.ears.folder.map(plain), self.ears.file_img.map(plain)]).indices
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -31,7 +30,7 @@ class Release:
     def attach(self, files: Iterable[PhotoFile]) -> Iterator[PhotoFile]:
         """The listed photos, each with its ears. The original release may give names without their extension."""
         for file in files:
-            folder, name = _plain(file.place.folder), _plain(file.place.file_img)
+            folder, name = plain(file.place.folder), plain(file.place.file_img)
             key = next(
                 (key for key in ((folder, name), (folder, name.rpartition(".")[0])) if key in self._waiting),
                 None,
@@ -50,10 +49,6 @@ class Release:
 
     def missing(self) -> list[str]:
         return ["/".join(key) for key in self._waiting]
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip()
 
 
 def _read(path: Path) -> pd.DataFrame:

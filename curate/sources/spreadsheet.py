@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 
 from curate.errors import InputError
+from curate.files.text import read_text
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
+_SCIENTIFIC = re.compile(r"(?P<sign>-?)(?P<first>[0-9])(?:[.,](?P<rest>[0-9]+))?[Ee]\+(?P<power>[0-9]{1,2})")
 _FORMULA = r"^([=+\-@\t\r'])"
 
 
@@ -23,16 +25,14 @@ def guard(text: pd.Series) -> pd.Series:
     return text.astype("str").str.replace(_FORMULA, r"'\1", regex=True)
 
 
-def read_text(source: Path | bytes, name: str) -> str:
-    try:
-        text = (source if isinstance(source, bytes) else source.read_bytes()).decode("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f'{name} is not UTF-8 text; save it as "CSV UTF-8"') from error
-    if "\0" in text:
-        raise InputError(f'{name} is not UTF-8 text; save it as "CSV UTF-8"')
-    return text
+def whole_number(text: str) -> str:
+    """334 for the 3.34E+02 of a spreadsheet. Other text stays as it is, as does 1.23E+03, which has lost a digit."""
+    match = _SCIENTIFIC.fullmatch(text)
+    if match is None:
+        return text
+    digits, length = match["first"] + (match["rest"] or ""), int(match["power"]) + 1
+    is_whole_and_complete = len(digits) >= length and not digits[length:].strip("0")
+    return match["sign"] + digits[:length] if is_whole_and_complete else text
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Sheet:
 
     def text(self, column: str, required: bool = True) -> pd.Series:
         cells = self.cells[column].str.strip().str.replace("^'" + _FORMULA[1:], r"\1", regex=True)
+        if (scientific := cells.str.contains("e+", case=False, regex=False)).any():
+            cells[scientific] = cells[scientific].map(whole_number)
         if required:
             self.refuse(column, cells == "", "is empty")
         return cells
@@ -61,7 +63,9 @@ class Sheet:
 
     def integers(self, column: str) -> pd.Series:
         """1.000 and 1,000 could be one or a thousand, so they are refused."""
-        cells = self.text(column).str.replace(r"[.,]0{1,2}$", "", regex=True)
+        cells = self.text(column).str.replace(r"[.,](0{1,2}|0{4,})$", "", regex=True)
+        rounded = cells.str.contains("e+", case=False, regex=False)
+        self.refuse(column, rounded, "has lost digits or is not whole; save the column as plain numbers")
         self.refuse(column, ~cells.str.fullmatch(r"[+-]?[0-9]{1,9}"), "is not a whole number without separators")
         return cells.str.lstrip("+").astype("int64")
 

@@ -5,17 +5,18 @@ import re
 import pandas as pd
 
 from curate.errors import InputError
+from curate.files.text import read_text
 from curate.sources.spreadsheet import read_sheet
 
-# Names hold commas, stray quotes and any encoding, so a line is read from its two ends.
-_IDENTITY = re.compile(rb"(?i)^\W*(n\d{6})\b.*\W([01])(?:[.,]0+)?\W+(m|f)(?:ale|emale)?\W*$")
+# Names hold commas and stray quotes, so a line is read from its two ends.
+_IDENTITY = re.compile(r"(?i)^\W*(n\d{6})\b.*\W([01])(?:[.,]0+)?\W+(m|f)(?:ale|emale)?\W*$")
 
 
 def read_identities(data: bytes) -> pd.DataFrame:
     """`gender` (m or f) and `split`, indexed by the subject's folder in lower case."""
-    lines = data.splitlines()
-    header = next((line for line in lines[:50] if b"gender" in line.lower()), None)
-    if header and not re.search(rb"(?i)^\W*class.?id\b.*flag\W+gender\W*$", header):
+    lines = re.split(r"\r\n?|\n", read_text(data, "identity_meta.csv"))
+    header = next((line for line in lines[:50] if "gender" in line.lower()), None)
+    if header and not re.search(r"(?i)^\W*class.?id\b.*flag\W+gender\W*$", header):
         sheet = read_sheet(data, "identity_meta.csv", [("class_id", "flag", "gender")])
         gender = sheet.choice("gender", {"m": "m", "f": "f", "male": "m", "female": "f"})
         rows = list(zip(sheet.text("class_id").str.lower(), sheet.integers("flag") == 1, gender, strict=True))
@@ -23,13 +24,13 @@ def read_identities(data: bytes) -> pd.DataFrame:
         rows = []
         for number, line in enumerate(lines, 1):
             if match := _IDENTITY.match(line):
-                rows.append((match[1].decode().lower(), match[2] == b"1", match[3].decode().lower()))
-            elif re.match(rb"(?i)\W*n\d{6}", line):
+                rows.append((match[1].lower(), match[2] == "1", match[3].lower()))
+            elif re.match(r"(?i)\W*n\d{6}", line):
                 raise InputError(
                     f"identity_meta.csv, line {number}: it should end in a flag (0 or 1) and a gender (m or f)"
                 )
     if not rows:
-        raise InputError('identity_meta.csv has no line like n000001, "Name", 424, 0, m; save it as "CSV UTF-8"')
+        raise InputError('identity_meta.csv has no line like n000001, "Name", 424, 0, m')
     table = pd.DataFrame(rows, columns=["folder", "train", "gender"]).drop_duplicates("folder").set_index("folder")
     return pd.DataFrame({"gender": table.gender, "split": table.train.map({True: "train", False: "test"})})
 

@@ -1,43 +1,49 @@
 """The exclusion list: subjects and photos that must leave a run. It is kept in the run, so it cannot be forgotten."""
 
-import csv
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from curate.sources.pixels import has_photo_suffix
-from curate.sources.spreadsheet import read_text
+from curate.errors import InputError
+from curate.files.text import read_text
+from curate.sources.spreadsheet import read_sheet
 from curate.store.run import Run
 
 FILE = "exclude.txt"
+_SUBJECT_COLUMNS, _PHOTO_COLUMNS = ("folder", "subject"), ("file_img", "photo", "file", "path")
 
 
 def read(run: Run) -> list[str]:
-    return _entries(read_text(run.read(FILE), f"{run}/{FILE}")) if run.exists(FILE) else []
+    return _lines(run.read(FILE), f"{run}/{FILE}") if run.exists(FILE) else []
 
 
 def read_files(paths: Sequence[Path]) -> list[str]:
-    return [entry for path in paths for entry in _entries(read_text(path, str(path)))]
+    return [line for path in paths for line in _table_lines(path) or _lines(path, str(path))]
 
 
-def add(run: Run, entries: Sequence[str]) -> None:
+def add(run: Run, lines: Sequence[str]) -> None:
     known = set(read(run))
-    new = [entry for entry in dict.fromkeys(entries) if entry not in known]
-    if new:
-        before = run.read(FILE).rstrip() + b"\n" if run.exists(FILE) else b""
-        run.write(FILE, before + "".join(f"{entry}\n" for entry in new).encode())
+    if new := [line for line in dict.fromkeys(lines) if line not in known]:
+        before = read_text(run.read(FILE), FILE).rstrip().splitlines() if run.exists(FILE) else []
+        run.write(FILE, "".join(f"{line}\n" for line in [*before, *new]).encode())
 
 
-def readings(entry: str) -> list[str]:
-    """What a line may name, likeliest first: as typed, then as a spreadsheet's row of `folder, file_img, note`."""
-    found = [entry]
-    for separator in ",;\t":
-        cells = [cell.strip() for cell in next(csv.reader([entry[:4096]], delimiter=separator)) if cell.strip()]
-        if cells and cells != [entry]:
-            is_photo = len(cells) > 1 and (has_photo_suffix(cells[1]) or re.fullmatch(r"\d+_\d+", cells[1]))
-            found.append("/".join(cells[:2]) if is_photo else cells[0])
-    return [*found, re.split(r"\s+#", entry)[0], entry.removeprefix("'")]
+def _lines(source: Path | bytes, name: str) -> list[str]:
+    lines = [line.strip() for line in read_text(source, name).splitlines()]
+    return [line for line in lines if line.strip(" \t,;|") and not re.fullmatch(r"sep=.?", line)]
 
 
-def _entries(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
+def _table_lines(path: Path) -> list[str]:
+    """A line for each row, if the file is a table whose header says which columns hold the names."""
+    try:
+        sheet = read_sheet(path, str(path), [(column,) for column in _SUBJECT_COLUMNS])
+    except InputError:
+        return []
+    if len(sheet.cells.columns) == 1:  # then it may as well be a subject called Folder
+        return []
+    subjects = sheet.text(next(column for column in _SUBJECT_COLUMNS if column in sheet))
+    photo_column = next((column for column in _PHOTO_COLUMNS if column in sheet), None)
+    if photo_column is None:
+        return subjects.tolist()
+    photos = sheet.text(photo_column, required=False)
+    return (photos if photo_column == "path" else subjects + "/" + photos).where(photos != "", subjects).tolist()

@@ -14,6 +14,7 @@ REASONS = {
     "ratio": "too flat or too narrow",
     "owner": "someone else's ear",
     "duplicate": "a copy of another photo",
+    "conflict": "also under another subject or split",
 }
 
 _PLACE = [("split", pa.string()), ("folder", pa.string()), ("file_img", pa.string())]
@@ -97,3 +98,13 @@ RELEASE_COLUMNS = [
     *("ear_id", "split", "side", "side_score", "angle", *ALIGNMENT),
     *("reviewed", "copy_elsewhere", "photo_width", "photo_height"),
 ]
+
+
+def conform(table: pa.Table, wanted: pa.Schema) -> pa.Table:
+    """The table under this schema, with nulls in the columns that it lacks."""
+    present = set(table.column_names)
+    columns = [
+        table[field.name].cast(field.type) if field.name in present else pa.nulls(len(table), field.type)
+        for field in wanted
+    ]
+    return pa.Table.from_arrays(columns, schema=wanted)

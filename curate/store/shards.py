@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 
 from curate.errors import CurateError
 from curate.store.run import Run
-from curate.store.schema import SHARD
+from curate.store.schema import SHARD, conform
 
 FOLDER = "shards"
+_ALWAYS_THERE = {"path", "folder", "file_img", "status", "ear_id", "crop", "erased"}
 
 
 class DamagedShardError(CurateError):
@@ -44,21 +45,21 @@ def from_rows(rows: list[dict[str, Any]]) -> pa.Table:
 
 
 def read(run: Run, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-    """A shard that fails its checksums is removed, so that the next build redoes it."""
+    """These columns, or all of today's. One that the shard was written without is null."""
     path = f"{FOLDER}/{name}.parquet"
-    problem = DamagedShardError(f"shard {name} of {run} is damaged or missing; run curate build again to redo it")
+    wanted = pa.schema([SHARD.field(column) for column in columns or SHARD.names])
     try:
         source = pa.memory_map(run.join(path)) if run.is_local else pa.BufferReader(run.read(path))
     except FileNotFoundError as error:
-        raise problem from error
+        raise DamagedShardError(f"{path} is missing from {run}; run curate build again to redo it") from error
     try:
         file = pq.ParquetFile(source, page_checksum_verification=True)
-        if file.schema_arrow.names != SHARD.names:
-            raise pa.ArrowInvalid("other columns")
-        return file.read(columns, use_threads=False)
+        stored = set(file.schema_arrow.names)
+        if not stored >= _ALWAYS_THERE:
+            raise pa.ArrowInvalid("not a shard's columns")
+        return conform(file.read([column for column in wanted.names if column in stored], use_threads=False), wanted)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        remove(run, name)
-        raise problem from error
+        raise DamagedShardError(f"{path} in {run} is damaged; delete it and run curate build again") from error
 
 
 def remove(run: Run, name: str) -> None:

@@ -65,4 +65,4 @@ def blur(rng: np.random.Generator, pixels: np.ndarray, lowest: float) -> np.ndar
 
 def recompress(rng: np.random.Generator, pixels: np.ndarray, quality: tuple[int, int]) -> np.ndarray:
     data = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(*quality))])[1]
-    return np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR_RGB))
+    return cv2.cvtColor(np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR)), cv2.COLOR_BGR2RGB)

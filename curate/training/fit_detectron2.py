@@ -37,6 +37,9 @@ _DEFAULTS = {
 
 
 class Detectron2Objective(Objective):
+    # Its RoIAlign casts the boxes to the features' type, and bfloat16 rounds a coordinate of 600 to 4 pixels.
+    needs_full_precision = True
+
     def __init__(self, settings: FitSettings) -> None:
         super().__init__()
         overrides: list[Any] = [item for pair in _DEFAULTS.items() for item in pair]

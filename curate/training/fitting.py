@@ -15,7 +15,7 @@ from curate.curation.models import load_detector
 from curate.errors import InputError
 from curate.nets import detectron, zoo
 from curate.nets.eager import EagerNetwork
-from curate.nets.folder import CONFIG, ModelFolder, claim_output
+from curate.nets.folder import CONFIG, ModelFolder
 from curate.nets.weights import load_weights, save_model
 from curate.training import fit_crops, fit_detector
 from curate.training.crop_samples import CropSamples
@@ -23,18 +23,22 @@ from curate.training.detector_loss import DetectorObjective
 from curate.training.fit_data import LURE_SCORE, SplitSet, find_lures, read_set
 from curate.training.fit_settings import FitSettings
 from curate.training.loop import Draw, Objective, Schedule, train
+from curate.training.model_output import claimed
 
 
 def fit(settings: FitSettings) -> None:
     """Write the model to `settings.out`, with its figures on held-out photos in `validation.json`."""
     if settings.backend == "detectron2":
         detectron.require()
+    with claimed(settings.out):
+        _fit(settings)
 
+
+def _fit(settings: FitSettings) -> None:
     @cache
     def teacher(sizes: tuple[int, ...], min_score: float = LURE_SCORE) -> Detector:
         return load_detector(settings.teacher, sizes, min_score=min_score)
 
-    claim_output(settings.out)
     sets = [read_set(entry, settings.data, teacher) for entry in settings.sets]
     for split in sets:
         ears = sum(ear.trust > 0 for photo in split.train for ear in photo.ears)

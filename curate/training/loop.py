@@ -16,9 +16,10 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, default_collate
 from torch.utils.tensorboard import SummaryWriter
 
+from curate.engine.devices import why_no_gpu
 from curate.errors import CurateError, InputError
+from curate.training.model_output import CHECKPOINT
 
-CHECKPOINT = "checkpoint.pt"
 CHECKPOINT_SECONDS = 60
 Draw = Callable[[np.random.Generator], Any]
 
@@ -45,6 +46,8 @@ class Schedule:
 
 class Objective(nn.Module):
     """A network with its losses. `forward(batch, progress)` returns named losses, which are summed."""
+
+    needs_full_precision = False
 
     def begin(self) -> None:
         """Called on the device before the first step, and not on a resume."""
@@ -81,10 +84,11 @@ def train(
     Returns whether this is the main process, which should save the result.
     """
     if schedule.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("PyTorch sees no CUDA device; use --device cpu")
+        raise InputError(f"{why_no_gpu() or 'PyTorch sees no CUDA device'}; use --device cpu")
     cuda = schedule.device != "cpu" and torch.cuda.is_available()
-    precision = "no" if not cuda else "bf16" if torch.cuda.is_bf16_supported() else "fp16"
-    accelerator = Accelerator(cpu=not cuda, mixed_precision=precision)
+    accelerator = Accelerator(cpu=not cuda, mixed_precision=gpu_precision(objective) if cuda else "no")
+    if schedule.device == "auto" and (cause := why_no_gpu()):
+        accelerator.print(f"using the CPU: {cause}", flush=True)
     if schedule.batch_size % accelerator.num_processes:
         raise InputError(f"the batch size must be a multiple of the {accelerator.num_processes} processes")
     torch.backends.cudnn.benchmark = True
@@ -146,6 +150,13 @@ def train(
         log.writer.close()
     accelerator.wait_for_everyone()
     return accelerator.is_main_process
+
+
+def gpu_precision(objective: Objective) -> str:
+    """A GPU that only emulates bfloat16, as a T4 does, is far faster in float16."""
+    if objective.needs_full_precision:
+        return "no"
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
 def _optimizer(objective: Objective, schedule: Schedule) -> torch.optim.Optimizer:

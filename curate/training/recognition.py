@@ -1,5 +1,6 @@
 """Train a recogniser and write its folder."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -19,11 +20,12 @@ from curate.errors import CurateError
 from curate.evaluation.ear_model import EarModel
 from curate.evaluation.overlap import Provenance
 from curate.nets.architecture import VGGS
-from curate.nets.folder import CONFIG, WEIGHTS, ModelFolder, claim_output, is_model, packaged
+from curate.nets.folder import CONFIG, WEIGHTS, ModelFolder, is_model, packaged
 from curate.nets.recogniser import Recogniser
 from curate.nets.starts import start_from
 from curate.nets.weights import save_model
 from curate.training.loop import Schedule, train
+from curate.training.model_output import claimed
 from curate.training.recogniser import classes, ear_store, validation
 from curate.training.recogniser.distillation import DistillationObjective, at_width
 from curate.training.recogniser.ear_store import EarStore
@@ -42,25 +44,26 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
     torch.manual_seed(settings.seed)
     net, fresh = start_from(settings.init, settings.architecture)
     net.freeze(settings.freeze)
+    net.freeze_unused()
     log.info(f"{settings.backbone} at {settings.size}; layers that start fresh: {', '.join(fresh) or 'none'}")
     for model in settings.earlier_models:
         terms = "terms (non-commercial research only)" if model.path.parent == packaged("models") else "terms"
         log.info(f"the result inherits the {terms} and the training people of {model.path.name}")
     inherited = [Provenance.read(model.path) for model in settings.earlier_models]
-    claim_output(settings.out)
-    data = ear_store.fingerprint(sets, settings)
-    try:
-        store, ears = ear_store.open_store(sets, settings, data)
-        ears = classes.divide(ears, settings)
-        figures = _teach(net, store, ears, settings, data, knows_ears=is_model(settings.init) and not fresh)
-    except CurateError:
-        shutil.rmtree(settings.out / ear_store.FOLDER, ignore_errors=True)
-        raise
-    if figures is None:
-        return {}
-    shutil.rmtree(settings.out / ear_store.FOLDER)  # a model folder is passed around, and must hold no crops
-    _save(net, settings, _provenance(sets, ears, inherited), figures)
-    return figures
+    with claimed(settings.out):
+        data = ear_store.fingerprint(sets, settings)
+        try:
+            store, ears = ear_store.open_store(sets, settings, data)
+            ears = classes.divide(ears, settings)
+            with contextlib.closing(store):
+                figures = _teach(net, store, ears, settings, data, knows_ears=is_model(settings.init) and not fresh)
+        except CurateError:
+            ear_store.remove(settings)
+            raise
+        if figures is not None:
+            _save(net, settings, _provenance(sets, ears, inherited), figures)
+            ear_store.remove(settings)  # a model folder is passed around, and must hold no crops
+    return figures or {}
 
 
 def _teach(

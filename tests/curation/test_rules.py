@@ -6,9 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curate.curation import duplicates, filters, ownership, selection
-from curate.curation.decisions import match_exclusions
 from curate.curation.settings import Rules
-from curate.store.exclusions import readings
 from tests.kit import face, variant
 
 NO_DECISIONS = pd.DataFrame(columns=["decision", "side"], index=pd.Index([], dtype=int))
@@ -125,25 +123,3 @@ def test_drawn_splits_are_subject_disjoint_and_stay_when_subjects_are_added():
     assert (splits.groupby(photos.folder).nunique() == 1).all()
     assert (splits == "test").mean() == pytest.approx(0.25, abs=0.08)
     assert selection.assign_splits(photos[:100], Rules(test_share=0.25)).tolist() == splits[:100].tolist()
-
-
-@pytest.mark.parametrize(
-    ("line", "rows"),
-    [
-        ("001", [0, 1]),
-        ("train/001/", [0, 1]),
-        ("1/01", [0, 1]),  # with its copy
-        ("002/02.PNG  # asked twice", [3]),
-        ("001, 002", [0, 1, 2, 3]),
-        ('"002";"01.png";2026', [2]),
-        ("999/01", []),
-        ("#train/001", []),
-    ],
-)
-def test_what_a_line_of_the_exclusion_list_names(line, rows):
-    photos = pd.DataFrame(
-        {"folder": ["001", "001", "002", "002"], "file_img": ["01.png", "02.png"] * 2, "copy_group": [5, 5, None, None]}
-    )
-    excluded, unmatched = match_exclusions({line: readings(line)}, photos)
-    assert np.flatnonzero(excluded).tolist() == rows
-    assert unmatched == [line] * (line == "999/01")

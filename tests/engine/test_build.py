@@ -145,7 +145,7 @@ def test_a_new_threshold_runs_no_network(run, people, finished, quick):
     curate("build", "--root", people, "--out", run, "--min-size", 1000, *quick)
     assert {path: path.stat().st_mtime_ns for path in run.glob("shards/*.parquet")} == before
     assert not ears_of(run).kept.any()
-    curate("build", "--root", people, "--out", run, *quick)
+    curate("build", "--root", people, "--out", run, "--reset-rules", *quick)
     assert_same_ears(run, finished)
 
 

@@ -111,7 +111,7 @@ def test_a_disk_that_takes_no_more(people, finished, tmp_path):
     build = ("--root", people, "--out", tmp_path / "run")
     with started("curate.build", *build, preexec_fn=limit_file_size) as driver:
         assert driver.wait(120) == 1
-        (line,) = driver.stdout.read().splitlines()
+        _subjects, line = driver.stdout.read().splitlines()
     assert line.startswith("error: cannot write shards/")
     curate("build", *build)
     assert_same_ears(tmp_path / "run", finished)
@@ -128,6 +128,8 @@ def test_damaged_shards_are_found_and_redone(crowd, tmp_path):
         "export", run, "--format", "imagefolder", "--out", tmp_path / "crops", status=1
     )
     assert not (tmp_path / "crops").exists()
+    assert cut.exists()
+    assert flipped.exists()
     curate("build", "--root", crowd[0], "--out", run)
     assert info_of(run)["last_build"]["photos_measured"] == images_of(run).shard.isin([cut.stem, flipped.stem]).sum()
     assert_same_ears(run, crowd[1])

@@ -61,13 +61,13 @@ def test_a_members_name_never_escapes(people, tmp_path):
     work, photo = tmp_path / "a/b/work", (people / "train/007/0000_01.jpg").read_bytes()
     work.mkdir(parents=True)
     with tarfile.open(work / "faces.tar", "w") as archive:
-        for name in ("../../out/1.jpg", f"{tmp_path}/absolute/1.jpg", "..\\..\\back\\1.jpg"):
+        for name in ("../../n000001/1.jpg", f"{tmp_path}/n000002/1.jpg", "..\\..\\n000003\\1.jpg"):
             member = tarfile.TarInfo(name)
             member.size = len(photo)
             archive.addfile(member, io.BytesIO(photo))
     curate("build", "--root", work / "faces.tar", "--out", work / "run", "--workers", 1)
     curate("export", work / "run", "--format", "imagefolder", "--out", work / "crops")
-    assert set(ears_of(work / "run").folder) == {"out", "absolute", "back"}
+    assert set(ears_of(work / "run").folder) == {"n000001", "n000002", "n000003"}
     assert {name.split("/")[3] for name in files_of(tmp_path)} == {"faces.tar", "run", "crops"}
 
 
@@ -84,6 +84,7 @@ def s3(monkeypatch):
         monkeypatch.setenv(name, value)
     with started("moto.server", "-H", "127.0.0.1", "-p", port, stdout=subprocess.DEVNULL) as server:
         wait_for(server.net_connections)
+        fsspec.get_filesystem_class("s3").clear_instance_cache()  # or it would call an earlier test's server
         store = fsspec.filesystem("s3")
         store.mkdir("ears")
         yield store
@@ -103,3 +104,26 @@ def test_source_and_run_on_s3(s3, people, finished, tmp_path):
         pass
     s3.pipe("ears/run/.lock", b'{"host": "elsewhere", "pid": 1, "until": 0}')
     curate(*build)
+
+
+def test_a_store_that_refuses_photos_fails_the_build_until_it_lets_them_through(s3, people, tmp_path):
+    s3.pipe({f"ears/photos/{name}": content for name, content in files_of(people / "test").items()})
+    (tmp_path / "sitecustomize.py").write_text(EXPIRED)
+    build = ("--root", "s3://ears/photos", "--out", tmp_path / "run", "--workers", 1)
+    with started("curate.build", *build, env={"PYTHONPATH": str(tmp_path)}) as refused:
+        assert "refused access to 14 photos" in refused.communicate(timeout=180)[0]
+    assert refused.returncode == 1
+    curate("build", *build)
+    assert info_of(tmp_path / "run")["last_build"]["photos_measured"] == 14
+    assert set(images_of(tmp_path / "run").status) == {"ok"}
+
+
+EXPIRED = """
+import s3fs
+plain = s3fs.S3FileSystem._cat_file
+async def expired(self, path, *arguments, **options):
+    if "n000004" in path:
+        raise PermissionError("The provided token has expired.")
+    return await plain(self, path, *arguments, **options)
+s3fs.S3FileSystem._cat_file = expired
+"""

@@ -1,4 +1,5 @@
 import io
+import os
 import tarfile
 
 import pytest
@@ -35,11 +36,60 @@ def tar(path, *names, mode="w"):
         ("folder", ["set/a/1.jpg", "set/b/1.jpg"], [(None, "a", "1.jpg"), (None, "b", "1.jpg")]),
         ("folder", ["test/b/1.jpg", "train/a/1.jpg"], [("test", "b", "1.jpg"), ("train", "a", "1.jpg")]),
         ("folder", ["a/1.jpg", "a/.DS_Store", "a/._1.jpg", "a/THUMBS.DB", "__MACOSX/a/1.jpg"], [(None, "a", "1.jpg")]),
+        ("folder", ["images/a/1.jpg", "meta/pairs.txt", "meta/README"], [(None, "a", "1.jpg")]),
+        ("folder", ["dev/b/1.jpg", "train/a/1.jpg"], [("val", "b", "1.jpg"), ("train", "a", "1.jpg")]),
+        ("vggface2", ["dev/b/1.jpg", "train/a/1.jpg"], [("test", "b", "1.jpg"), ("train", "a", "1.jpg")]),
+        ("folder", ["Dev/2019/1.jpg", "a/2019/1.jpg"], [(None, "Dev", "2019/1.jpg"), (None, "a", "2019/1.jpg")]),
+        ("folder", ["Val/1.jpg", "a/1.jpg"], [(None, "Val", "1.jpg"), (None, "a", "1.jpg")]),
+        ("folder", ["a/2019/1.jpg", "b/1.heic"], [(None, "a", "2019/1.jpg"), (None, "b", "1.heic")]),
     ],
 )
 def test_layouts_are_the_same_in_a_folder_and_an_archive(tmp_path, kind, paths, places):
     assert [file.place for file in Source(kind, tree(tmp_path / "root", *paths))] == places
     assert [file.place for file in Source(kind, tar(tmp_path / "root.tar", *paths))] == places
+
+
+@pytest.mark.parametrize(
+    ("kind", "paths", "message"),
+    [
+        ("folder", ["teaser.jpg", "set/a/1.jpg", "set/b/1.jpg"], "teaser.jpg lies beside set"),
+        ("folder", ["images/a/1.jpg", "images/b/1.jpg", "meta/chart.png"], "everyone in images"),
+        ("folder", ["train/images/a/1.jpg", "test/images/b/1.jpg"], "/images would count as one person"),
+        ("folder", ["train/a/1.jpg", "holdout/b/1.jpg"], "holdout lies beside train"),
+        ("folder", ["Val/2019/1.jpg", "a/1.jpg"], "a lies beside Val"),
+        ("folder", ["train/1.jpg", "test/2.jpg"], "in no person's folder"),
+        ("folder", ["Jos\u00e9/1.jpg", "Jose\u0301/2.jpg"], "stored in two ways"),
+        ("folder", ["a/\u00e9.jpg", "a/e\u0301.jpg"], "stored in two ways"),
+        ("vggface2", ["alice/2019/1.jpg", "bob/2019/2.jpg"], "give --source folder"),
+        ("vggface2", ["alice/2019/1.jpg", "bob/2020/2.jpg"], "give --source folder"),
+    ],
+)
+def test_a_tree_that_reads_in_two_ways_is_refused(tmp_path, kind, paths, message):
+    for root in (tree(tmp_path / "root", *paths), tar(tmp_path / "root.tar", *paths)):
+        with pytest.raises(InputError, match=message):
+            list(Source(kind, root))
+
+
+@pytest.mark.parametrize("kind", ["folder", "vggface2"])
+def test_a_closed_folder_and_a_looping_link_get_a_row_each(tmp_path, monkeypatch, kind):
+    tree(tmp_path, "n000001/1.jpg", "n000002/1.jpg", "n000003/1.jpg")
+    (tmp_path / "n000001/loop").symlink_to("loop")
+    (tmp_path / "n000004").symlink_to("gone")
+    scandir = os.scandir
+
+    def closed(path):  # permissions do not stop root, who runs the tests in CI
+        if str(path).endswith("n000002"):
+            raise PermissionError
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", closed)
+    assert [(*file.place[1:], file.size) for file in Source(kind, str(tmp_path))] == [
+        ("n000001", "1.jpg", 1),
+        ("n000001", "loop", -1),
+        ("n000002", ".", -1),
+        ("n000003", "1.jpg", 1),
+        ("n000004", ".", -1),
+    ]
 
 
 def test_an_archive_beside_its_unpacked_copy_is_not_read_twice(tmp_path):
@@ -52,7 +102,7 @@ def test_an_archive_beside_its_unpacked_copy_is_not_read_twice(tmp_path):
 def test_a_link_back_up_the_tree_is_not_followed(tmp_path):
     tree(tmp_path, "a/1.jpg", "b/1.jpg")
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
-    assert [file.path for file in Source("folder", str(tmp_path))] == ["a/1.jpg", "b/1.jpg"]
+    assert [file.path for file in Source("folder", str(tmp_path))] == ["a/1.jpg", "a/loop/.", "b/1.jpg"]
 
 
 @pytest.mark.parametrize("length", [1536, 1700, 2100])

@@ -10,7 +10,7 @@ from torchvision.datasets import ImageFolder
 
 from curate.sources.pixels import read_pixels
 from curate.sources.release import Release
-from tests.kit import SUBJECTS, curate, ears_of, files_of, save, spreadsheet_forms, variant
+from tests.kit import SUBJECTS, curate, ears_of, files_of, save, spreadsheet_forms, started, variant
 
 PAPER = "folder,file_img,num_object,score,y,x,y2,x2,height,width,ratio,mask_per,ear_nonear"
 SMALL = ("--min-train-ears", 5, "--train-subjects", 4, "--min-test-ears", 5, "--test-subjects", 2, "--test-ears", 5)
@@ -44,14 +44,20 @@ def test_the_release(release, finished):
     assert (row.subjects, row.ears, row.mean_height) == (6, len(kept), round(kept.height.mean(), 1))
 
 
-def test_a_repeat_is_identical_and_a_final_release_comes_and_goes(run, release, tmp_path):
+def test_a_repeat_is_identical_and_a_final_release_is_never_lost(run, release, tmp_path):
     out = tmp_path / "csv"
     curate("build", "--out", run, "--filter-only", *SMALL)
     curate("export", run, "--out", out)
     assert pd.read_csv(out / "final/test.csv").folder.value_counts().to_dict() == {"n000003": 5, "n000004": 5}
     assert pd.read_csv(out / "final/train.csv", keep_default_na=False).folder.nunique() == 4
-    curate("build", "--out", run, "--filter-only")
-    curate("export", run, "--out", out)
+    curate("build", "--out", run, "--filter-only", "--reset-rules")
+    before = files_of(out)
+    for form in ("csv", "imagefolder"):
+        assert "holds a final release" in curate("export", run, "--format", form, "--out", out, status=2)
+    assert files_of(out) == before
+    out = tmp_path / "other"
+    for _ in range(2):
+        curate("export", run, "--out", out)
     assert files_of(out) == files_of(release)
     (out / "automatic/test.csv").write_text("my edits")
     assert "choose another --out" in curate("export", run, "--out", out, status=2)
@@ -94,8 +100,8 @@ def test_the_original_form_and_photos_that_are_not_as_released(release, people, 
 
 def test_a_release_saved_by_a_spreadsheet_reads_the_same(release, tmp_path):
     path = release / "automatic/train.csv"
-    for text in spreadsheet_forms(pd.read_csv(path, dtype={"folder": str}, keep_default_na=False)).values():
-        (tmp_path / "saved.csv").write_bytes(text.encode())
+    for saved in spreadsheet_forms(pd.read_csv(path, dtype={"folder": str}, keep_default_na=False)).values():
+        (tmp_path / "saved.csv").write_bytes(saved)
         pd.testing.assert_frame_equal(Release([tmp_path / "saved.csv"]).ears, Release([path]).ears)
 
 
@@ -127,3 +133,13 @@ def test_pycocotools_reads_the_coco_files(finished, people, tmp_path):
     assert annotation["bbox"] == [ear.x, ear.y, ear.width, ear.height]
     assert coco.annToMask(annotation).sum() == annotation["area"] == round(ear.mask_per * ear.height * ear.width)
     assert people / coco.imgs[annotation["image_id"]]["file_name"] == people / "train" / ear.folder / ear.file_img
+
+
+def test_what_a_killed_export_leaves_is_in_sight_and_goes_with_the_next(finished, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os, shutil\nshutil.move = lambda *paths: os._exit(9)")
+    export = (finished, "--format", "imagefolder", "--out", tmp_path / "exports/crops")
+    with started("curate.export", *export, env={"PYTHONPATH": str(tmp_path)}) as killed:
+        assert killed.wait(120) == 9
+    assert any(tmp_path.glob("exports/crops.unfinished-export/**/*.png"))
+    curate("export", finished, "--out", tmp_path / "exports/release")
+    assert not any(tmp_path.glob("exports/**/*.png"))

@@ -82,6 +82,14 @@ def test_asking_for_detectron2_without_it_gives_one_line(tmp_path, monkeypatch):
 
 
 @pytest.mark.detectron2
+def test_detectron2_trains_in_full_precision():
+    from curate.training.fit_detectron2 import Detectron2Objective
+    from curate.training.loop import gpu_precision
+
+    assert gpu_precision(Detectron2Objective) == "no"
+
+
+@pytest.mark.detectron2
 def test_the_papers_resnet_101_takes_real_steps(own_labels, tmp_path):
     recipe = (CLONE / "pipelines/detectron2-r101.toml").read_text().split("[[sets]]")[0]
     sets = sets_of(own_labels).replace("validation = 0.3", "validation = 0")

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
-from filelock import FileLock
 
 from curate.curation.duplicates import perceptual_hash, thumbnail
 from curate.curation.geometry import resize
@@ -22,10 +22,12 @@ from curate.engine.ear_sets import EarBatch, EarSet
 from curate.errors import InputError
 from curate.evaluation.ear_model import EarModel
 from curate.nets.folder import ModelFolder
+from curate.training.model_output import is_main_process
 from curate.training.recogniser.recut import recut
 from curate.training.train_settings import TrainSettings
 
 FOLDER = "crops"
+_WAIT_SECONDS = 1
 log = logging.getLogger(__name__)
 
 
@@ -51,6 +53,10 @@ class EarStore:
         stored = np.asarray(self._bytes[offset : offset + height * width * 3]).reshape(height, width, 3)
         return fit(stored, self.size, self.padding)
 
+    def close(self) -> None:
+        """Unmap the file. Until then NFS keeps it under a hidden name, and its folder cannot be removed."""
+        vars(self).pop("_bytes", None)
+
     def __getstate__(self) -> dict[str, Any]:
         """A loader maps the file itself; pickling the map would copy it."""
         return {name: value for name, value in vars(self).items() if name != "_bytes"}
@@ -75,22 +81,32 @@ def _stamp(path: str) -> str:
 
 
 def open_store(sets: list[EarSet], settings: TrainSettings, name: str) -> tuple[EarStore, pd.DataFrame]:
-    """The store, and a row for each of its ears. The first process to arrive writes them.
+    """The store, and a row for each of its ears. The main process writes them.
 
     The columns are `identity`, `person`, `picture`, `side`, `hash`, the `width` once upright and, with a teacher, its
     embedding as `target`.
     """
     folder = settings.out / FOLDER
-    with FileLock(settings.out / ".crops.lock"):
-        if not (folder / f"{name}.parquet").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            with (folder / "pixels").open("wb") as file:
-                _Writer(file, settings).write(sets).to_parquet(folder / "partial")
-            (folder / "partial").replace(folder / f"{name}.parquet")
+    while not (folder / f"{name}.parquet").exists():
+        if not is_main_process():
+            time.sleep(_WAIT_SECONDS)
+            continue
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        with (folder / "pixels").open("wb") as file:
+            _Writer(file, settings).write(sets).to_parquet(folder / "partial")
+        (folder / "partial").replace(folder / f"{name}.parquet")
     ears = pd.read_parquet(folder / f"{name}.parquet")
     places = np.stack(ears.pop("places")).reshape(len(ears), -1, 3)
     return EarStore(folder / "pixels", places, settings.shape, settings.padding), ears
+
+
+def remove(settings: TrainSettings) -> None:
+    folder = settings.out / FOLDER
+    if is_main_process():
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():
+            log.warning(f"{folder} is still in use; delete it before you pass the model on, as it holds crops")
 
 
 class _Writer:

@@ -1,0 +1,52 @@
+"""What every command does around its work. It imports nothing slow, so Ctrl-C is answered from the start."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+from curate.errors import CurateError
+
+INTERRUPTED = 130
+
+
+def run_command(work: Callable[[], object]) -> int:
+    """Run a command's work and return its exit status. An expected failure is one line on stderr."""
+    try:
+        with _log_on_stdout():
+            work()
+    except KeyboardInterrupt:
+        return _interrupted()
+    except Exception as error:
+        if _was_interrupted(error):
+            return _interrupted()
+        if not isinstance(error, CurateError | OSError):
+            raise
+        print("error:", " ".join(str(error).splitlines()), file=sys.stderr)
+        return error.exit_status if isinstance(error, CurateError) else 1
+    return 0
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """A library that is interrupted while it loads often raises an ImportError or a RuntimeError instead."""
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _was_interrupted(error.__context__))
+
+
+def _interrupted() -> int:
+    print("interrupted; the same command continues from here", file=sys.stderr)
+    return INTERRUPTED
+
+
+@contextlib.contextmanager
+def _log_on_stdout() -> Iterator[None]:
+    """The library logs what it does; a command shows that to its user."""
+    logger, handler = logging.getLogger("curate"), logging.StreamHandler(sys.stdout)
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)  # once under torchrun
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

@@ -1,0 +1,88 @@
+"""Compare a source with the run that was built from it."""
+
+import logging
+from collections.abc import Mapping
+
+import pandas as pd
+
+from curate.curation.selection import assign_splits
+from curate.curation.settings import Rules
+from curate.engine.measuring import was_refused
+from curate.engine.settings import BuildSettings
+from curate.engine.tables import source_splits
+from curate.errors import CurateError, InputError
+from curate.sources.layouts import WHOLE_FOLDER
+from curate.sources.photos import Source
+from curate.store.run import IMAGES, Run
+
+log = logging.getLogger(__name__)
+
+FEW_PHOTOS = 5  # may vanish without a question, if they are at most half of the run
+_NAMES_SHOWN = 4
+
+
+def log_subjects(photos: pd.DataFrame) -> None:
+    """So that a tree which was read in the wrong way shows at once."""
+    subjects = sorted(photos.folder.unique())
+    more = ", ..." if len(subjects) > _NAMES_SHOWN else ""
+    log.info(f"{len(photos):,} photos of {len(subjects):,} subjects: {', '.join(subjects[:_NAMES_SHOWN])}{more}")
+
+
+def check_photos(run: Run, now: pd.DataFrame, settings: BuildSettings, moved: bool) -> None:
+    """Refuse a source that has lost more than a few photos. Where the root has `moved`, sizes must agree too."""
+    before = run.frame(IMAGES, ["path", "folder", "file_img", "bytes", "status", "excluded"])
+    before = before[before.file_img != WHOLE_FOLDER]
+    present = now[now.bytes >= 0]
+    old, new = _keys(before, with_size=moved), _keys(present, with_size=moved)
+    gone = before[~old.isin(new) & (before.status != "unreadable")]
+    log.info(f"since the last build: {(~new.isin(old)).sum():,} photos came and {len(gone):,} went")
+    lost = gone[~gone.excluded.fillna(False).astype(bool)]  # deleting those is what their owners asked for
+    if lost.empty or settings.accept_missing:
+        return
+    if settings.limit:
+        raise InputError(
+            f"--limit {settings.limit} would drop {len(lost):,} of the photos in {run}; "
+            "leave it out, or choose another --out"
+        )
+    if len(lost) > min(FEW_PHOTOS, len(before) / 2) or _is_behind_a_closed_folder(lost, now):
+        raise InputError(
+            f"{len(lost):,} of the {len(before):,} photos of {run} are not in {settings.root_url}, such as "
+            f"{lost.path.iloc[0]}; bring them back, or give --accept-missing to drop them from the run"
+        )
+
+
+def check_splits(run: Run, now: pd.DataFrame, metadata: Mapping[str, bytes], stored: Rules) -> None:
+    """Refuse a source that would put a subject into another split under the same rules."""
+    before = run.frame(IMAGES, ["folder", "split"]).drop_duplicates()
+    subjects = now[["folder", "split"]].drop_duplicates(ignore_index=True)
+    subjects["split"] = assign_splits(subjects.assign(source_split=source_splits(subjects, metadata)), stored)
+    known = subjects[subjects.folder.isin(before.dropna().folder)].merge(before, how="left", indicator=True)
+    if len(moved := known[known["_merge"] == "left_only"]):
+        raise InputError(
+            f"the source would put {moved.folder.nunique():,} subjects of {run} into another split, such as "
+            f"{moved.folder.iloc[0]} into {moved.split.iloc[0]}; put it back as it was, or give --accept-missing"
+        )
+
+
+def check_access(run: Run, source: Source) -> None:
+    """A closed local file is a fact about that file. A store that refuses has more likely seen a login expire."""
+    if source.root is None or source.root.is_local or source.is_archive:
+        return
+    photos = run.frame(IMAGES, ["path", "file_img", "status", "bytes"])
+    refused = photos[was_refused(photos) | (photos.file_img == WHOLE_FOLDER)]
+    if len(refused):
+        raise CurateError(
+            f"{source.root} refused access to {len(refused):,} photos, such as {refused.path.iloc[0]}; "
+            "the run holds the rest, and the next build tries them again"
+        )
+
+
+def _keys(photos: pd.DataFrame, with_size: bool) -> pd.Series:
+    names = photos.folder + "/" + photos.file_img
+    return names + "/" + photos.bytes.astype("str") if with_size else names
+
+
+def _is_behind_a_closed_folder(lost: pd.DataFrame, now: pd.DataFrame) -> bool:
+    """A link that has lost its target, or a folder that has been closed, is seldom a wish to drop its photos."""
+    closed = tuple(f"{path.removesuffix(f'/{WHOLE_FOLDER}')}/" for path in now.path[now.bytes < 0])
+    return bool(lost.path.str.startswith(closed).any())

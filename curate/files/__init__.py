@@ -1,0 +1,1 @@
+"""Plumbing for files: text, and claiming a folder to write to."""

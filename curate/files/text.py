@@ -1,0 +1,25 @@
+"""The one place that turns a person's file into text."""
+
+import math
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from curate.errors import InputError
+
+# As Excel and Notepad save text. The first that can decode a file is right; Latin-1 has five more codes than cp1252.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+
+def read_text(source: Path | bytes, name: str) -> str:
+    try:
+        data = source if isinstance(source, bytes) else source.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from error
+    # The library's ranking is by how much like prose a reading is, which lists of names and numbers defeat.
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    texts = {encoding: reading for reading in readings for encoding in reading.could_be_from_charset}
+    text = next((str(texts[encoding]) for encoding in _ENCODINGS if encoding in texts), "\0")
+    if "\0" in text:
+        raise InputError(f'{name} is not a text file; in a spreadsheet, save it as "CSV UTF-8"')
+    return text.removeprefix("\ufeff")

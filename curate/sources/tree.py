@@ -1,0 +1,92 @@
+"""The shape of a source's folders, as far as finding its layout needs it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from pathlib import PurePosixPath
+
+from curate.files.outputs import is_output
+from curate.sources.location import Location
+from curate.sources.pixels import SUFFIXES, has_photo_suffix, is_litter
+
+# A folder of pictures that cannot be read is still somebody's.
+_PICTURE_SUFFIXES = SUFFIXES | {
+    ".heic",
+    ".heif",
+    ".avif",
+    ".gif",
+    ".ppm",
+    ".pgm",
+    ".jp2",
+    ".jxl",
+    ".dng",
+    ".cr2",
+    ".nef",
+}
+_NOTES = ("readme", "license", "licence", "copying", "notice")
+_DEEPEST = 32  # a link back up the tree has no end
+Entries = dict[str, bool]  # by name, whether it is a folder
+
+
+class Tree:
+    """Paths are relative to the root, which is "". Litter and earcurate's own outputs are left out."""
+
+    def __init__(self, entries: Callable[[str], Entries]) -> None:
+        self._all_entries = cache(entries)
+
+    @classmethod
+    def of_folder(cls, root: Location) -> "Tree":
+        def entries(path: str) -> Entries:
+            if path and root.is_local and _leads_back_up(root.join(path)):
+                return {}
+            try:
+                return {name: entry is None for name, entry in root.listing(path, stamps=False).items()}
+            except PermissionError:
+                return {"unread.jpg": False}  # it may well be a person's
+
+        return cls(entries)
+
+    @classmethod
+    def of_paths(cls, paths: Iterable[str]) -> "Tree":
+        folders: dict[str, Entries] = defaultdict(dict)
+        for path in paths:
+            parts = path.split("/")
+            for depth, part in enumerate(parts, 1):
+                folders["/".join(parts[: depth - 1])][part] = depth < len(parts)
+        return cls(lambda path: folders.get(path, {}))
+
+    def _entries(self, path: str) -> Entries:
+        if path and is_output(self._all_entries(path)):
+            return {}
+        return {name: is_folder for name, is_folder in sorted(self._all_entries(path).items()) if not is_litter(name)}
+
+    def has_folder(self, path: str) -> bool:
+        parent, _, name = path.rpartition("/")
+        return not path or (self.has_folder(parent) and name in self.folders(parent))
+
+    def folders(self, path: str) -> list[str]:
+        return [name for name, is_folder in self._entries(path).items() if is_folder]
+
+    def loose_photos(self, path: str) -> list[str]:
+        return [name for name, is_folder in self._entries(path).items() if not is_folder and has_photo_suffix(name)]
+
+    def picture_folders(self, path: str) -> Iterator[str]:
+        """The folders in `path` with a picture anywhere below them."""
+        return (name for name in self.folders(path) if self._holds_a_picture(f"{path}/{name}".lstrip("/")))
+
+    def _holds_a_picture(self, path: str) -> bool:
+        if any(not is_folder and _may_be_a_picture(name) for name, is_folder in self._entries(path).items()):
+            return True
+        return path.count("/") < _DEEPEST and any(self.picture_folders(path))
+
+
+def _may_be_a_picture(name: str) -> bool:
+    suffix = PurePosixPath(name).suffix.lower()
+    return suffix in _PICTURE_SUFFIXES if suffix else name.lower() not in _NOTES
+
+
+def _leads_back_up(path: str) -> bool:
+    return os.path.islink(path) and PurePosixPath(os.path.realpath(os.path.dirname(path))).is_relative_to(
+        os.path.realpath(path)
+    )

@@ -1,0 +1,44 @@
+"""The folder that a training writes to: one training at a time, and never over a finished model."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from curate.errors import InputError
+from curate.files.outputs import TRAINING_MARK
+from curate.sources.pixels import is_litter
+
+CHECKPOINT = "checkpoint.pt"
+_SIGNS_OF_A_MODEL = ("config.json", "config.yaml")  # ours and detectron2's
+
+
+def is_main_process() -> bool:
+    """Of the processes that torchrun starts, one writes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+@contextlib.contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    if not is_main_process():  # if the main one is refused, torchrun stops the rest
+        yield
+        return
+    is_empty = not out.exists() or (out.is_dir() and all(is_litter(path.name) for path in out.iterdir()))
+    if not is_empty and not (out / TRAINING_MARK).exists():
+        raise InputError(f"{out} holds something else; choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    (out / TRAINING_MARK).touch()
+    lock = FileLock(out / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"another training is writing to {out}; wait for it, or choose another --out") from error
+    try:
+        # With its checkpoint, the same command only writes the same model again, and any other is refused.
+        if any((out / name).exists() for name in _SIGNS_OF_A_MODEL) and not (out / CHECKPOINT).exists():
+            raise InputError(f"{out} holds a finished model; choose another --out")
+        yield
+    finally:
+        lock.release()

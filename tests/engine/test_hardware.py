@@ -1,0 +1,109 @@
+"""GPUs and Slurm as their documentation describes them, on stand-ins where the real ones are absent."""
+
+import os
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import torch
+from distributed import Client
+
+from curate.curation import models
+from curate.engine import devices, slurm, worker
+from curate.engine.job import KINDS, Job, graph_digest, model_digest
+from curate.engine.settings import Slurm
+from curate.training.loop import Objective, gpu_precision
+from tests.kit import curate, ears_of, info_of, started, wait_for
+
+
+@pytest.fixture
+def old_driver(monkeypatch):
+    monkeypatch.setattr(devices, "_has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    devices._probe.cache_clear()
+    yield
+    devices._probe.cache_clear()
+
+
+def test_a_gpu_that_cannot_be_used_leaves_the_cpu(old_driver, finished, tmp_path):
+    printed = curate("build", "--source", "demo", "--out", tmp_path / "run", "--workers", 1)
+    assert "using the CPU: PyTorch sees a GPU but cannot use it" in printed
+    assert ears_of(tmp_path / "run").kept.any()
+    small = ("--backbone", "iresnet18", "--size", "32x32", "--steps", 1, "--batch-size", 2)
+    printed = curate("train", finished, *small, "--out", tmp_path / "model")
+    assert "arcface-cpu.toml" in printed
+    assert "using the CPU: PyTorch sees a GPU" in printed
+
+
+def test_a_gpu_that_only_emulates_bfloat16_takes_float16(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
+    assert gpu_precision(Objective()) == "fp16"
+
+
+def job_for(run, root):
+    weights, graphs = (tuple(digest(None, kind) for kind in KINDS) for digest in (model_digest, graph_digest))
+    info = info_of(run)
+    version = info["versions"]["earcurate"]
+    return Job(version, str(run), info["id"], str(root), (None,) * 4, weights, graphs, True, (192,), "cpu", "onnx")
+
+
+def test_a_workers_threads_share_one_detector(finished, tmp_path, monkeypatch):
+    loads, load = [], models.load_detector
+    monkeypatch.setattr(models, "load_detector", lambda *arguments: loads.append(1) or load(*arguments))
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(worker._steps, [job_for(finished, tmp_path)] * 8))
+    assert len(loads) == 1
+
+
+def test_a_worker_looks_again_for_photos_that_it_could_not_see(finished, tmp_path):
+    job = job_for(finished, tmp_path / "mounted")
+    assert "cannot see the photos" in worker.problem(job)
+    (tmp_path / "mounted/ann").mkdir(parents=True)
+    assert worker.problem(job) is None
+
+
+SBATCH = """#!/bin/sh
+setsid sh -c "$(grep -v '^#' "$1")" >/dev/null 2>&1 &
+echo "$!" >> "$(dirname "$0")/jobs"
+echo "Submitted batch job $!"
+"""
+
+
+def test_a_slurm_job_that_ends_is_replaced(tmp_path, monkeypatch):
+    for name, script in {"sbatch": SBATCH, "scancel": '#!/bin/sh\n/bin/kill -9 -- "-$1"; true\n'}.items():
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(slurm, "CHECK_SECONDS", 0.1)
+    options = {
+        "cores": 2,
+        "processes": 2,
+        "memory": "2GB",
+        "python": sys.executable,
+        "local_directory": str(tmp_path),
+        "worker_extra_args": ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+        "scheduler_options": {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        slurm.slurm_cluster(Slurm(jobs=1, options=options)) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        first = wait_for(lambda: len(workers := set(client.nthreads())) == 2 and workers)
+        time.sleep(0.5)
+        os.killpg(int((tmp_path / "jobs").read_text()), signal.SIGKILL)
+        wait_for(lambda: len(set(client.nthreads()) - first) == 2)
+    assert len((tmp_path / "jobs").read_text().split()) == 2
+
+
+@pytest.mark.parametrize("module", [("curate", "build"), ("curate.build",)])
+@pytest.mark.parametrize("library", ["pydantic_core", "pyarrow"])
+def test_ctrl_c_while_libraries_load(people, tmp_path, module, library):
+    with started(*module, "--root", people, "--out", tmp_path / "run") as driver:
+        wait_for(lambda: any(library in part.path for part in psutil.Process(driver.pid).memory_maps()))
+        os.killpg(driver.pid, signal.SIGINT)
+        printed = driver.communicate(timeout=60)[0]
+    assert (driver.returncode, printed) == (130, "interrupted; the same command continues from here\n")
