@@ -3,11 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from curate.version import __version__
+
 if TYPE_CHECKING:
     from curate.evaluation.ear_model import EarModel
 
-__version__ = "0.1.0"
-__all__ = ["EarModel"]
+
+__all__ = ["EarModel", "__version__"]
 
 # Each name is imported when it is first used, since PyTorch alone takes seconds.
 _HOMES = {"EarModel": "curate.evaluation.ear_model"}

@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from curate import __version__
+from curate.version import __version__
 
 COMMANDS = {
     "build": "detect, measure and filter the ears in a face dataset",

@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if argv is None and not (settings.filter_only or settings.scheduler or settings.slurm):  # its own process
             start_importing()
         from curate.engine.building import build
-        from curate.engine.funnel import summary
+        from curate.runs.funnel import summary
 
         print(summary(build(settings), settings.out_url))
 

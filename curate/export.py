@@ -13,7 +13,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         settings = parse(ExportSettings, "export", argv, positional=["run"])
         from curate.engine.exporting import export
-        from curate.engine.funnel import warnings
+        from curate.runs.funnel import warnings
 
         count, info = export(settings)
         print(f"Wrote {count:,} ears to {settings.out}", *warnings(info), sep="\n")

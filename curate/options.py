@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NoReturn, TypeVar, Union, get_args, g
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from curate.errors import InputError
-from curate.files.text import read_text
+from curate.text import read_text
 
 
 class Settings(BaseModel):

@@ -19,8 +19,8 @@ import psutil
 import pytest
 from PIL import Image
 
+from curate.files.pixels import decode
 from curate.sources.demo import portraits
-from curate.sources.pixels import decode
 
 CLONE = Path(__file__).parents[1]
 SUBJECTS = {"train": ["007", "=1+1", "José Ñ", "NA", "n000001", "n000002"], "test": ["n000003", "n000004"]}

@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from curate.__main__ import COMMANDS
+from curate.curation.columns import REASONS
 from curate.engine.settings import BuildSettings
 from curate.options import read_recipe, validate
-from curate.store import schema
+from curate.runs import schema
 from curate.training.fit_settings import FitSettings
 from curate.training.train_settings import TrainSettings
 from tests.kit import CLONE, curate, ears_of
@@ -54,11 +55,11 @@ def test_the_annotation_format_is_described_as_the_code_has_it():
     dictionary = (CLONE / "annotations/README.md").read_text()
     assert described["format_version"] == schema.FORMAT_VERSION
     assert described["release_columns"] == schema.RELEASE_COLUMNS
-    assert described["reasons"] == list(schema.REASONS)
+    assert described["reasons"] == list(REASONS)
     for name, table in (("images", schema.IMAGES), ("ears", schema.EARS)):
         assert list(described[name].items()) == [(field.name, str(field.type)) for field in table]
     assert [
-        name for name in (*schema.IMAGES.names, *schema.EARS.names, *schema.REASONS) if f"`{name}`" not in dictionary
+        name for name in (*schema.IMAGES.names, *schema.EARS.names, *REASONS) if f"`{name}`" not in dictionary
     ] == []
 
 
@@ -113,7 +114,7 @@ def test_the_wheel_runs_the_demo_outside_the_clone(tmp_path):
         "curate_pipelines",
         "curate_annotations",
     }
-    for name in ("reviewing/plugins/decisions/fiftyone.yml", "store/dataset_card.md", "evaluation/report.html"):
+    for name in ("reviewing/plugins/decisions/fiftyone.yml", "exports/dataset_card.md", "evaluation/report.html"):
         assert (tmp_path / "site/curate" / name).exists()
     subprocess.run(
         [sys.executable, "-m", "curate.build", "--source", "demo", "--workers", "1"],

@@ -5,9 +5,8 @@ import os
 import numpy as np
 import pyarrow as pa
 
-from curate.engine import tables
-from curate.store import schema, shards
-from curate.store.run import BATCH_ROWS, EARS, IMAGES, Run
+from curate.runs import gathering, schema, shards
+from curate.runs.run import BATCH_ROWS, EARS, IMAGES, Run
 
 PHOTOS_PER_SUBJECT, EARS_PER_PHOTO, TEST_SHARE = 363, 3 / 3.3, 500 / 9131
 _STAGED = "generated.parquet"
@@ -57,7 +56,7 @@ def generate(real: Run, run: Run, count: int) -> None:
 def find_copies(run: Run) -> None:
     """The whole-set step that follows measuring."""
     with run.parquet(_STAGED) as file:
-        tables.write_photos(run, file.read(), {})
+        gathering.write_photos(run, file.read(), {})
 
 
 def _with(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:

@@ -12,25 +12,25 @@ from scipy.stats import binomtest
 from curate.assessment import scenes
 from curate.assessment.settings import AssessSettings, Part
 from curate.curation import masks
-from curate.curation.detect import Detection
+from curate.curation.columns import BOX
 from curate.curation.geometry import cut, overlaps
-from curate.curation.models import load_aligner, load_side_classifier
+from curate.ear_sets.opening import open_set
 from curate.engine.building import build
-from curate.engine.ear_crops import ear_pixels
-from curate.engine.ear_sets import open_set
 from curate.engine.settings import BuildSettings
 from curate.errors import InputError
 from curate.evaluation.alignment import alignment_errors
 from curate.evaluation.detection import average_precision
+from curate.files.spreadsheet import read_sheet
+from curate.inference.detect import Detection
+from curate.inference.models import load_aligner, load_side_classifier
 from curate.nets.folder import packaged
 from curate.options import read_recipe
+from curate.runs import shards
+from curate.runs.ear_crops import ear_pixels
+from curate.runs.run import EARS, Run
 from curate.sources import labelled
 from curate.sources.labelled import LabelledPhoto
-from curate.sources.spreadsheet import read_sheet
-from curate.store import shards
-from curate.store.run import EARS, Run
-from curate.store.schema import BOX
-from curate.training.fit_data import lot
+from curate.training.labelled_sets import lot
 
 Figures = dict[str, Any]
 

@@ -1,1 +1,1 @@
-"""Pure steps on arrays and tables. Nothing here knows of Dask or of the run folder."""
+"""Pure functions of arrays and tables. Nothing here opens a file or runs a network."""

@@ -1,14 +1,10 @@
 """The symmetry paper's alignment: segment a crop, find the ear's long axis, turn it upright, cut it out."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-
-from curate.curation.classify import both_ways
-from curate.curation.detect import Network
 
 CHORDS = 50
 SHORT_SIDE = 80
@@ -28,20 +24,6 @@ class Alignment:
     def angle(self) -> float:
         """Degrees from upright, counter-clockwise on screen positive."""
         return math.degrees(math.atan2(self.bottom[0] - self.top[0], self.bottom[1] - self.top[1]))
-
-
-@dataclass(frozen=True)
-class Aligner:
-    network: Network
-    size: tuple[int, int]
-
-    def segment(self, crops: Sequence[np.ndarray]) -> np.ndarray:
-        """Ear logits at the network's size: the mean over each crop and its mirror image."""
-        plain, mirrored = both_ways(self.network, crops, self.size)
-        return (plain + mirrored[..., ::-1]) / 2
-
-    def __call__(self, crops: Sequence[np.ndarray]) -> list[Alignment]:
-        return [align(logits, *crop.shape[:2]) for crop, logits in zip(crops, self.segment(crops), strict=True)]
 
 
 def align(logits: np.ndarray, height: int, width: int) -> Alignment:

@@ -1,15 +1,19 @@
 """From a bare crop to a recogniser's input. Training and verification both come through here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
 
-from curate.curation.align import Aligner, Alignment, upright
+from curate.curation.align import Alignment, upright
 from curate.curation.geometry import resize
 
+FindAlignments = Callable[[Sequence[np.ndarray]], list[Alignment]]
 
-def turn_upright(crops: Sequence[np.ndarray], known: Sequence[Alignment | None], aligner: Aligner) -> list[np.ndarray]:
+
+def turn_upright(
+    crops: Sequence[np.ndarray], known: Sequence[Alignment | None], aligner: FindAlignments
+) -> list[np.ndarray]:
     """`known` holds what this same aligner found earlier, where it has seen a crop."""
     alignments = [alignment for alignment in known if alignment]
     if len(alignments) < len(crops):
@@ -17,14 +21,14 @@ def turn_upright(crops: Sequence[np.ndarray], known: Sequence[Alignment | None],
     return [upright(crop, alignment) for crop, alignment in zip(crops, alignments, strict=True)]
 
 
-def fitted_shape(shape: Sequence[int], size: tuple[int, int], padding: str) -> tuple[int, int]:
+def sized_shape(shape: Sequence[int], size: tuple[int, int], padding: str) -> tuple[int, int]:
     scale = min(size[0] / shape[0], size[1] / shape[1])
     return size if padding == "stretch" else (max(1, round(shape[0] * scale)), max(1, round(shape[1] * scale)))
 
 
-def fit(crop: np.ndarray, size: tuple[int, int], padding: str) -> np.ndarray:
+def to_size(crop: np.ndarray, size: tuple[int, int], padding: str) -> np.ndarray:
     """Stretch a crop to `size`; or with `edge`, keep its shape, centre it and repeat its edge."""
-    height, width = fitted_shape(crop.shape, size, padding)
+    height, width = sized_shape(crop.shape, size, padding)
     top, left = (size[0] - height) // 2, (size[1] - width) // 2
     return cv2.copyMakeBorder(
         resize(crop, height, width),
@@ -34,3 +38,6 @@ def fit(crop: np.ndarray, size: tuple[int, int], padding: str) -> np.ndarray:
         size[1] - width - left,
         cv2.BORDER_REPLICATE,
     )
+
+
+fit = to_size  # the public name; elsewhere in earcurate, to fit is to train a curation model

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from curate.errors import InputError
+from curate.files.pixels import has_photo_suffix
+from curate.files.spreadsheet import whole_number
 from curate.sources.layouts import split_named
-from curate.sources.pixels import has_photo_suffix
-from curate.sources.spreadsheet import whole_number
 
 _SEPARATORS = ",;\t|"
 _COMMENT = re.compile(r"""(^|[\s,;|])["']?#.*""")

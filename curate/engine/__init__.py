@@ -1,1 +1,1 @@
-"""Runs the steps over a source: cluster, shards, resume, verdicts and progress."""
+"""Building and exporting a run, and the Dask cluster that a build runs on."""

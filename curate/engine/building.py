@@ -11,26 +11,26 @@ from typing import Any
 
 import pandas as pd
 
-from curate import __version__
 from curate.curation.settings import Rules
-from curate.engine import deciding, measuring, source_changes, tables
-from curate.engine.devices import gpu_count, why_no_gpu
-from curate.engine.excluding import ExclusionList
+from curate.engine import measuring, source_changes
 from curate.engine.job import KINDS, Job, cut_shards, graph_digest, model_digest
 from curate.engine.progress import BuildProgress
 from curate.engine.remembering import layout_to_record, model_folders, recorded_layout, remembered
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
+from curate.exports.release_reading import Release
+from curate.files.location import Location
+from curate.files.pixels import is_litter
 from curate.nets import detectron
+from curate.nets.devices import gpu_count, why_no_gpu
+from curate.runs import exclusion_file, gathering, shards, verdicts
+from curate.runs.exclusion_list import ExclusionList
+from curate.runs.lock import locked
+from curate.runs.run import IMAGES, INFO, Run
+from curate.runs.schema import FORMAT_VERSION
 from curate.sources import vggface2_tables
-from curate.sources.location import Location
 from curate.sources.photos import PhotoFile, Source
-from curate.sources.pixels import is_litter
-from curate.sources.release import Release
-from curate.store import exclusions, shards
-from curate.store.lock import locked
-from curate.store.run import IMAGES, INFO, Run
-from curate.store.schema import FORMAT_VERSION
+from curate.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ _WHY_MISSING = "check --root and --source, and that no spreadsheet has changed n
 def build(settings: BuildSettings) -> dict[str, Any]:
     """Make or update the run at `settings.out`, and return its `run.json`."""
     run = Run(settings.out_url)
-    to_exclude = exclusions.read_files(settings.exclude)
+    to_exclude = exclusion_file.read_files(settings.exclude)
     if settings.filter_only:
         return _filter_again(run, settings, to_exclude)
     earlier = _earlier_info(run)
@@ -55,7 +55,7 @@ def _filter_again(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) 
         info = run.info()
         if info["state"] == "measuring":
             raise InputError(f"the build of {run} is not finished; run it without --filter-only")
-        return deciding.decide(run, info | {"rules": remembered(settings, info).rules.model_dump()}, to_exclude)
+        return verdicts.decide(run, info | {"rules": remembered(settings, info).rules.model_dump()}, to_exclude)
 
 
 def _earlier_info(run: Run) -> dict[str, Any] | None:
@@ -93,7 +93,7 @@ class _Build:
         self._check_is_the_same_source()
         self.release = Release(settings.annotations) if settings.annotations else None
         # The first pass through an archive is the one that measures it, unless its names are needed sooner.
-        needs_names = self.has_tables or bool(to_exclude) or run.exists(exclusions.FILE)
+        needs_names = self.has_tables or bool(to_exclude) or run.exists(exclusion_file.FILE)
         self.is_surveyed = needs_names or not self.source.is_packed
         survey = self.source.survey(sizes=self.has_moved) if self.is_surveyed else pd.DataFrame()
         if self.has_tables:
@@ -174,7 +174,7 @@ class _Build:
         self.run.remove_partials()
         if self.earlier is None:
             self.run.write_info(self.info)  # first, or a kill would leave a folder that is not a run
-        exclusions.add(self.run, self.to_exclude)
+        exclusion_file.add(self.run, self.to_exclude)
         self.run.write_info(info)
         self.run.fs.makedirs(self.run.join(shards.FOLDER), exist_ok=True)
         return info
@@ -197,14 +197,14 @@ class _Build:
     def _finish(self, info: dict[str, Any], outcome: measuring.Outcome) -> dict[str, Any]:
         run, started = self.run, time.perf_counter()
         splits_before = run.frame(IMAGES, ["folder", "split"]).drop_duplicates() if self.has_tables else None
-        tables.gather(run, outcome.names, self.source.metadata)
+        gathering.gather(run, outcome.names, self.source.metadata)
         if not self.is_surveyed:
             source_changes.log_subjects(run.frame(IMAGES, ["folder"]))
         if not self.settings.limit:  # a trial on a few photos must not cost an unfinished run its other shards
-            deciding.remove_unused_shards(run, outcome.names)
+            verdicts.remove_unused_shards(run, outcome.names)
         seconds = {stage: round(spent, 2) for stage, spent in outcome.seconds.items()}
         info |= {"last_build": {"photos_measured": outcome.measured, "worker_seconds": seconds}}
-        info = deciding.decide(run, info, splits_before=splits_before)
+        info = verdicts.decide(run, info, splits_before=splits_before)
         measuring.remember_checked(run, outcome.names)
         info["last_build"]["driver_seconds"] = round(time.perf_counter() - started, 2)
         run.write_info(info)

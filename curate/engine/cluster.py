@@ -1,6 +1,7 @@
 """Start or join a Dask cluster, and check its workers."""
 
 import contextlib
+import importlib
 import logging
 import sys
 import tempfile
@@ -12,13 +13,13 @@ from dask.system import CPU_COUNT
 from distributed import Client, Nanny, Scheduler, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
-from curate import __version__
 from curate.engine import worker
-from curate.engine.devices import gpu_names
 from curate.engine.job import Job
 from curate.engine.settings import BuildSettings
 from curate.engine.slurm import slurm_cluster
 from curate.errors import InputError
+from curate.nets.devices import gpu_names
+from curate.version import __version__
 
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 _WORKER_MEMORY = 2**30  # leaves room for the largest photo allowed
@@ -85,10 +86,9 @@ def _local(settings: BuildSettings, stack: contextlib.ExitStack) -> SpecCluster:
 def _check(client: Client, job: Job) -> None:
     def version() -> object:  # a local function travels by value, so it runs under any version, or none
         try:
-            import curate
+            return importlib.import_module("curate").__version__
         except ImportError:
             return None
-        return curate.__version__
 
     found = {
         address: f"has earcurate {other}, not {__version__}" if other else "does not have earcurate"

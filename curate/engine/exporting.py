@@ -1,12 +1,17 @@
 """Export a run."""
 
+from pathlib import Path
 from typing import Any
 
-from curate.engine import export_folder, export_formats
-from curate.engine.deciding import open_run
 from curate.engine.export_settings import ExportSettings
 from curate.errors import CurateError, InputError
-from curate.store.releases import write_release
+from curate.exports import export_folder
+from curate.exports.coco import write_coco
+from curate.exports.imagefolder import write_imagefolder
+from curate.exports.release_writing import write_release
+from curate.exports.webdataset import write_webdataset
+from curate.runs.run import Run
+from curate.runs.verdicts import open_run
 
 
 def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
@@ -26,10 +31,16 @@ def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
         cause = f"{run} has none: {problem}" if problem else f"{settings.format} has none"
         raise InputError(f"{settings.out} holds a final release, which would be lost as {cause}; choose another --out")
     with export_folder.replacing(out) as staged:
-        if settings.format == "csv":
-            count = write_release(run, staged)
-        else:
-            count = export_formats.WRITERS[settings.format](run, settings, staged)
+        count = _write(run, settings, staged)
         if run.info() != info:
             raise CurateError(f"{run} changed during the export; run it again")
     return count, info
+
+
+def _write(run: Run, settings: ExportSettings, folder: Path) -> int:
+    if settings.format == "csv":
+        return write_release(run, folder)
+    if settings.format == "coco":
+        return write_coco(run, folder, settings.final)
+    write_crops = write_imagefolder if settings.format == "imagefolder" else write_webdataset
+    return write_crops(run, folder, settings.final, settings.aligned, settings.classes)

@@ -10,8 +10,9 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from curate.curation.measure import Row, photo_row
 from curate.engine.job import Job
+from curate.engine.worker_models import measure_photo
+from curate.inference.measure import Row, photo_row
 from curate.sources.photos import PhotoFile
 
 _ATTEMPTS = 2  # a child may be killed once through no fault of the photo
@@ -44,8 +45,6 @@ def measure_apart(job: Job, files: Iterator[tuple[PhotoFile, bytes]]) -> Iterato
 
 
 def _serve() -> None:
-    from curate.engine.worker import measure_photo
-
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the answers
     with contextlib.suppress(EOFError, KeyboardInterrupt):

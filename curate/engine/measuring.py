@@ -14,8 +14,8 @@ import pandas as pd
 from curate.engine.job import Job, Shard
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
-from curate.store import shards
-from curate.store.run import IMAGES, Run
+from curate.runs import shards
+from curate.runs.run import IMAGES, Run
 
 CHECKED = "shards/checked.json"  # the stamps of shards as they were last seen whole
 _ISOLATED_ATTEMPTS = 5

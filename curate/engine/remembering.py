@@ -7,12 +7,12 @@ import pandas as pd
 
 from curate.curation.settings import Rules
 from curate.engine.settings import MODEL_OPTIONS, BuildSettings
+from curate.files.location import Location
 from curate.options import validate
+from curate.runs.run import IMAGES, Run
 from curate.sources import archives
 from curate.sources.layouts import FolderLayout
-from curate.sources.location import Location
 from curate.sources.photos import Source
-from curate.store.run import IMAGES, Run
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from curate.curation.selection import assign_splits
 from curate.curation.settings import Rules
 from curate.engine.measuring import was_refused
 from curate.engine.settings import BuildSettings
-from curate.engine.tables import source_splits
 from curate.errors import CurateError, InputError
+from curate.runs.gathering import source_splits
+from curate.runs.run import IMAGES, Run
 from curate.sources.layouts import WHOLE_FOLDER
 from curate.sources.photos import Source
-from curate.store.run import IMAGES, Run
 
 log = logging.getLogger(__name__)
 

@@ -2,30 +2,26 @@
 
 import contextlib
 import socket
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-import cv2
-
-from curate import __version__
-from curate.curation import models
-from curate.curation.measure import Measurer, Row, content_hash, photo_row
 from curate.engine import isolation
-from curate.engine.devices import gpu_count
 from curate.engine.job import KINDS, Job, Shard, graph_digest, model_digest
+from curate.engine.worker_models import steps
 from curate.errors import CurateError, InputError
+from curate.files.location import Location, printable
+from curate.files.pixels import MAX_BYTES
+from curate.inference.measure import Measurer, Row, content_hash, photo_row
 from curate.nets import detectron
-from curate.sources.location import Location, printable
+from curate.nets.devices import gpu_count
+from curate.runs import shards
+from curate.runs.run import Run
 from curate.sources.photos import PhotoFile
-from curate.sources.pixels import MAX_BYTES
-from curate.store import shards
-from curate.store.run import Run
+from curate.version import __version__
 
 _ready_for: set[Job] = set()
-_loading = threading.Lock()
 
 
 def problem(job: Job) -> str | None:
@@ -54,26 +50,6 @@ def _find_problem(job: Job) -> str | None:
     return "has no CUDA device" if job.device == "cuda" and not gpu_count() else None
 
 
-def _steps(job: Job) -> tuple:
-    with _loading:  # or each of a GPU worker's threads would load a copy
-        return _load_steps(job)
-
-
-@cache
-def _load_steps(job: Job) -> tuple:
-    cv2.setNumThreads(1)
-    on_gpu = job.device != "cpu" and gpu_count() > 0
-    runtime: models.Runtime = "cuda" if on_gpu else "onnx" if job.runtime == "onnx" else "cpu"
-    detector, ear_classifier, side, aligner = job.models
-    return (
-        models.load_detector(detector, job.search_sizes, runtime) if job.search_sizes else None,
-        models.load_ear_classifier(ear_classifier, runtime),
-        models.load_side_classifier(side, runtime),
-        models.load_aligner(aligner, runtime),
-        256 if on_gpu else 32,
-    )
-
-
 def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = False) -> tuple[int, dict[str, float]]:
     """Commit the shard. Returns how many photos had to be measured, and the seconds spent per stage.
 
@@ -97,7 +73,7 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
                 yield file, data
 
     start = time.perf_counter()
-    measurer = Measurer(*_steps(job))
+    measurer = Measurer(*steps(job))
     seconds = {"load models": time.perf_counter() - start}
     measured = list(isolation.measure_apart(job, changed_photos()) if isolate else measurer(changed_photos()))
     start = time.perf_counter()
@@ -105,10 +81,6 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
     shards.write(run, shard.name, shards.from_rows(sorted(rows + measured, key=lambda row: order[row["path"]])))
     seconds |= dict(measurer.seconds) | {"write": time.perf_counter() - start}
     return len({row["path"] for row in measured}), seconds
-
-
-def measure_photo(job: Job, file: PhotoFile, data: bytes) -> list[Row]:
-    return list(Measurer(*_steps(job))(iter([(file, data)])))
 
 
 def _read(job: Job, file: PhotoFile) -> bytes | str:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from curate.curation.align import Aligner, align
+from curate.curation.align import align
+from curate.inference.aligner import Aligner
 
 
 def alignment_errors(

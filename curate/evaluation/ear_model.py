@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from curate.curation.align import Alignment
-from curate.curation.models import load_aligner
-from curate.curation.prepare import fit, turn_upright
+from curate.curation.prepare import to_size, turn_upright
 from curate.errors import InputError
+from curate.inference.models import load_aligner
 from curate.nets.architecture import VGGS, Architecture
 from curate.nets.eager import EagerNetwork
 from curate.nets.folder import SHIPPED, ModelFolder
@@ -73,7 +73,7 @@ class EarModel:
             raise InputError("give one or more ears, each a file or a uint8 array of shape (height, width, 3)")
         if self.aligner:
             crops = turn_upright(crops, alignments, self.aligner)
-        return self._network(np.stack([fit(crop, self.size, self.padding) for crop in crops]))[0]
+        return self._network(np.stack([to_size(crop, self.size, self.padding) for crop in crops]))[0]
 
     def compare(self, first: Ear, second: Ear) -> float:
         """The cosine similarity of two ears, from -1 to 1."""

@@ -17,7 +17,7 @@ from curate.curation.geometry import resize
 from curate.evaluation.pairs import BINS, PROTOCOLS
 
 if TYPE_CHECKING:
-    from curate.evaluation.verification import Scored
+    from curate.evaluation.scored import Scored
 
 _COLOURS = dict(zip(PROTOCOLS, ("#c0392b", "#2f6fb5", "#555555"), strict=True))
 _TSNE_SUBJECTS, _TSNE_EARS = 20, 40

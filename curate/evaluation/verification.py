@@ -1,8 +1,6 @@
 """Embed benchmarks with a model, score them, and write the results."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,18 +10,18 @@ from rich.console import Console
 from rich.progress import Progress
 
 from curate.curation.duplicates import as_words, perceptual_hash, thumbnail
-from curate.curation.models import load_side_classifier
-from curate.engine.ear_sets import EarSet, open_set
+from curate.ear_sets.ear_set import EarSet
+from curate.ear_sets.opening import open_set
 from curate.errors import CurateError, InputError
-from curate.evaluation import metrics
 from curate.evaluation.ear_model import EarModel
 from curate.evaluation.overlap import Provenance
 from curate.evaluation.pairs import Scores, check_size, score_pairs
+from curate.evaluation.scored import FIGURES, Scored
 from curate.evaluation.settings import VerifySettings
-from curate.sources.pixels import is_litter
-from curate.sources.spreadsheet import guard
+from curate.files.pixels import is_litter
+from curate.files.spreadsheet import guard
+from curate.inference.models import load_side_classifier
 
-FIGURES = (*metrics.METRICS, "rank_1", "rank_5", "aucmc")
 _COUNTS = [
     "genuine",
     "impostor",
@@ -32,16 +30,6 @@ _COUNTS = [
     *(f"{name}_{end}" for name in FIGURES for end in ("low", "high")),
 ]
 _OUTPUTS = {"results.csv", "groups.csv", "unread.csv", "report.html", "embeddings"}
-
-
-@dataclass
-class Scored:
-    ears: EarSet
-    table: pd.DataFrame  # the rows that could be read, each with its side
-    embeddings: np.ndarray
-    scores: Scores
-    facts: dict[str, Any]
-    groups: list[dict[str, Any]]
 
 
 def verify(settings: VerifySettings) -> pd.DataFrame:

@@ -1,1 +1,1 @@
-"""Plumbing for files: text, and claiming a folder to write to."""
+"""Locations, atomic writes, output folders, spreadsheets and pixels."""

@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 
 from curate.curation import crops, masks
+from curate.curation.columns import BOX
 from curate.curation.geometry import resize
-from curate.curation.measure import content_hash
 from curate.errors import InputError
+from curate.files.pixels import decode_reduced
+from curate.inference.measure import content_hash
 from curate.reviewing.queue import PHOTO_VIEWS
+from curate.runs import shards
+from curate.runs.run import IMAGES, Run
 from curate.sources.photos import Source
-from curate.sources.pixels import decode_reduced
-from curate.store import shards
-from curate.store.run import IMAGES, Run
-from curate.store.schema import BOX
 
 _PHOTO_SIZE = 1024
 _MEASURES = (

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from curate.curation.columns import REASONS
 from curate.curation.filters import BORDERLINE, DOUBTFUL_SIDE
 from curate.errors import InputError
-from curate.store.run import EARS, IMAGES, Run
-from curate.store.schema import REASONS
+from curate.runs.run import EARS, IMAGES, Run
 
 PHOTO_VIEWS = ("more than two ears", "doubtful owner", "copied elsewhere")
 _COLUMNS = ["photo", "ear_nonear", "side_score", "kept", "reviewed", "owner_doubtful", "doubt"]

@@ -8,8 +8,8 @@ import pandas as pd
 from fiftyone.core.odm import get_db_conn
 
 from curate.reviewing.dataset import status
-from curate.store import decisions
-from curate.store.run import Run
+from curate.runs import decisions
+from curate.runs.run import Run
 
 WORDS = ("keep", "reject", "left", "right", "undo")
 _SIDES = ("left", "right")

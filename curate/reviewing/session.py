@@ -14,15 +14,15 @@ import webbrowser
 from collections.abc import Iterator
 from pathlib import Path
 
-from curate.engine.deciding import REVIEW_CACHE, REVIEW_LOCK, open_run
-from curate.engine.funnel import warnings
 from curate.errors import InputError
 from curate.reviewing import mongo
 from curate.reviewing.queue import load_queue
 from curate.reviewing.settings import ReviewSettings
-from curate.store.decision_import import import_csv
-from curate.store.lock import locked
-from curate.store.run import Run
+from curate.runs.decision_import import import_csv
+from curate.runs.funnel import warnings
+from curate.runs.lock import locked
+from curate.runs.run import Run
+from curate.runs.verdicts import REVIEW_CACHE, REVIEW_LOCK, open_run
 
 _SWEEP_SECONDS = 0.25
 _SWEEPS_PER_LOOK = 8  # at the run, for new exclusions

@@ -1,1 +1,1 @@
-"""Where photos and labelled sets come from: one module per format."""
+"""Where photos come from: folders, archives, and sets with ear masks."""

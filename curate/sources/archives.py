@@ -11,7 +11,7 @@ from functools import partial
 from typing import IO, Any, Self
 
 from curate.errors import InputError
-from curate.sources.pixels import MAX_BYTES
+from curate.files.pixels import MAX_BYTES
 
 SUFFIXES = (".tar.gz", ".tgz", ".tar", ".zip")
 _DAMAGE = (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, NotImplementedError)

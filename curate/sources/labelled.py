@@ -13,8 +13,8 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from curate.errors import InputError
-from curate.files.text import read_text
-from curate.sources.pixels import UnreadableError, has_photo_suffix, is_litter, read_pixels
+from curate.files.pixels import UnreadableError, has_photo_suffix, is_litter, read_pixels
+from curate.text import read_text
 
 _NOSE, _LEFT_EAR, _RIGHT_EAR = 2, 8, 9
 _SPECK = 12  # a connected part of fewer pixels is a slip of the brush

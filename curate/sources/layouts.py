@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from curate.errors import InputError
-from curate.sources.location import printable
-from curate.sources.pixels import has_photo_suffix
+from curate.files.location import printable
+from curate.files.pixels import has_photo_suffix
 from curate.sources.tree import Tree
 
 _SPLIT = re.compile(

@@ -12,11 +12,11 @@ from typing import Any
 import pandas as pd
 
 from curate.errors import InputError
+from curate.files.location import NOT_A_FILE, Location, printable
 from curate.files.outputs import is_output
+from curate.files.pixels import is_litter
 from curate.sources import archives, demo
 from curate.sources.layouts import WHOLE_FOLDER, FolderLayout, Layout, Place, VGGFace2Layout, split_named
-from curate.sources.location import NOT_A_FILE, Location, printable
-from curate.sources.pixels import is_litter
 from curate.sources.tree import Tree
 
 METADATA = ("identity_meta.csv", "loose_bb_train.csv", "loose_bb_test.csv")

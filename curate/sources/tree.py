@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import PurePosixPath
 
+from curate.files.location import Location
 from curate.files.outputs import is_output
-from curate.sources.location import Location
-from curate.sources.pixels import SUFFIXES, has_photo_suffix, is_litter
+from curate.files.pixels import SUFFIXES, has_photo_suffix, is_litter
 
 # A folder of pictures that cannot be read is still somebody's.
 _PICTURE_SUFFIXES = SUFFIXES | {

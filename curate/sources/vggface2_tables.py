@@ -5,8 +5,8 @@ import re
 import pandas as pd
 
 from curate.errors import InputError
-from curate.files.text import read_text
-from curate.sources.spreadsheet import read_sheet
+from curate.files.spreadsheet import read_sheet
+from curate.text import read_text
 
 # Names hold commas and stray quotes, so a line is read from its two ends.
 _IDENTITY = re.compile(r"(?i)^\W*(n\d{6})\b.*\W([01])(?:[.,]0+)?\W+(m|f)(?:ale|emale)?\W*$")

@@ -11,8 +11,8 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.evaluation.settings import VerifySettings
+from curate.files.pixels import is_litter
 from curate.options import overridden, read_recipe, validate
-from curate.sources.pixels import is_litter
 from curate.training.experiment_settings import ExperimentRecipe, ExperimentSettings
 from curate.training.train_settings import TrainSettings
 
@@ -72,7 +72,7 @@ def _digest(values: dict[str, Any]) -> str:
 def run_experiment(settings: ExperimentSettings) -> pd.DataFrame:
     """Do what is not yet done, write `trials.csv` and `table.csv`, and return the table."""
     recipe, trials = plan(settings)
-    from curate.engine.ear_sets import open_set
+    from curate.ear_sets.opening import open_set
     from curate.evaluation.verification import verify
     from curate.training.recogniser.ear_store import fingerprint
     from curate.training.recognition import train_recogniser

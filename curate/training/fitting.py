@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from curate.curation.detect import WINDOW, Detector
-from curate.curation.models import load_detector
 from curate.errors import InputError
+from curate.inference.detect import WINDOW, Detector
+from curate.inference.models import load_detector
 from curate.nets import detectron, zoo
 from curate.nets.eager import EagerNetwork
 from curate.nets.folder import CONFIG, ModelFolder
 from curate.nets.weights import load_weights, save_model
-from curate.training import fit_crops, fit_detector
-from curate.training.crop_samples import CropSamples
-from curate.training.detector_loss import DetectorObjective
-from curate.training.fit_data import LURE_SCORE, SplitSet, find_lures, read_set
+from curate.training.crop_models.examples import FALSE_POSITIVE_SCORE, ears_of, false_positives
+from curate.training.crop_models.figures import calibrate, score
+from curate.training.crop_models.loss import CropObjective
+from curate.training.crop_models.samples import CropSamples
+from curate.training.detector import compact
+from curate.training.detector.loss import DetectorObjective
 from curate.training.fit_settings import FitSettings
+from curate.training.labelled_sets import LURE_SCORE, SplitSet, find_lures, read_set
 from curate.training.loop import Draw, Objective, Schedule, train
 from curate.training.model_output import claimed
 
@@ -83,20 +86,20 @@ def _train(
 
 def _fit_compact_detector(settings: FitSettings, sets: list[SplitSet]) -> None:
     def validate(objective: DetectorObjective) -> dict[str, float]:
-        return fit_detector.score_detector(fit_detector.detector_in_training(objective.net), sets)
+        return compact.score_detector(compact.detector_in_training(objective.net), sets)
 
     net = _network(settings)
-    if _train(settings, sets, DetectorObjective(net), fit_detector.windows(settings, sets), validate):
+    if _train(settings, sets, DetectorObjective(net), compact.windows(settings, sets), validate):
         config = {"kind": "detector", "backbone": settings.backbone}
         zoo.write_graphs(save_model(net, config, settings.out, half=True), WINDOW)
 
 
 def _fit_detectron2(settings: FitSettings, sets: list[SplitSet]) -> None:
-    from curate.training.fit_detectron2 import Detectron2Objective
+    from curate.training.detector.detectron2_loss import Detectron2Objective
 
     objective = Detectron2Objective(settings)
-    draw = fit_detector.windows(settings, sets)
-    if _train(settings, sets, objective, draw, lambda trained: fit_detector.score_detector(trained.detector, sets)):
+    draw = compact.windows(settings, sets)
+    if _train(settings, sets, objective, draw, lambda trained: compact.score_detector(trained.detector, sets)):
         save_model(objective.net, {}, settings.out)
         (settings.out / CONFIG).unlink()
         (settings.out / detectron.CONFIG).write_text(objective.config.dump())
@@ -108,37 +111,37 @@ def _fit_crop_model(settings: FitSettings, sets: list[SplitSet], teacher: Callab
     test_size = (settings.test_size[0], settings.test_size[1]) if settings.test_size else size
     if kind == "aligner" and any(side % 32 for side in (*size, *test_size)):
         raise InputError("the aligner's height and width must be multiples of 32")
-    groups = [fit_crops.ears_of(split.train, kind) for split in sets]
+    groups = [ears_of(split.train, kind) for split in sets]
     for split, group in zip(sets, groups, strict=True):
         if not group:
             need = " of a known side; set `side_from`" if kind == "side" else " of at least 10 pixels"
             raise InputError(f"{split.settings.images} has no ear{need}")
     shares = np.array([split.settings.share for split in sets]) / sum(split.settings.share for split in sets)
-    held_out = [example for split in sets for example in fit_crops.ears_of(split.validation, kind)]
+    held_out = [example for split in sets for example in ears_of(split.validation, kind)]
     if kind == "ear-classifier":
         groups.append([])
         for split in sets:
-            detector = teacher(split.settings.search_sizes, fit_crops.FALSE_POSITIVE_SCORE)
-            groups[-1] += fit_crops.false_positives(split.train, detector)
-            held_out += fit_crops.false_positives(split.validation, detector)
+            detector = teacher(split.settings.search_sizes, FALSE_POSITIVE_SCORE)
+            groups[-1] += false_positives(split.train, detector)
+            held_out += false_positives(split.validation, detector)
         if not groups[-1]:
             raise InputError("the detector has no false positive in these photos to learn from; add photos")
         print(f"{len(groups[-1])} false positives", flush=True)
         shares = np.append(shares, 1) / 2
 
-    def network(objective: fit_crops.CropObjective) -> EagerNetwork:
+    def network(objective: CropObjective) -> EagerNetwork:
         return EagerNetwork(objective.net, next(objective.parameters()).device)
 
-    objective = fit_crops.CropObjective(_network(settings), smoothing=0 if kind == "aligner" else 0.01)
+    objective = CropObjective(_network(settings), smoothing=0 if kind == "aligner" else 0.01)
     draw = CropSamples(kind, groups, shares, size, settings.augmentation == "paper")
     if _train(
         settings,
         sets,
         objective,
         draw,
-        lambda trained: fit_crops.score(kind, network(trained), test_size, held_out),
+        lambda trained: score(kind, network(trained), test_size, held_out),
     ):
         config: dict[str, Any] = {"kind": kind, "backbone": settings.backbone, "size": test_size}
         if kind == "ear-classifier":
-            config["calibration"] = fit_crops.calibrate(network(objective), test_size, held_out)
+            config["calibration"] = calibrate(network(objective), test_size, held_out)
         zoo.write_graphs(save_model(objective.net, config, settings.out, half=True), test_size)

@@ -16,8 +16,8 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset, default_collate
 from torch.utils.tensorboard import SummaryWriter
 
-from curate.engine.devices import why_no_gpu
 from curate.errors import CurateError, InputError
+from curate.nets.devices import why_no_gpu
 from curate.training.model_output import CHECKPOINT
 
 CHECKPOINT_SECONDS = 60

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from curate.errors import InputError
 from curate.files.outputs import TRAINING_MARK
-from curate.sources.pixels import is_litter
+from curate.files.pixels import is_litter
 
 CHECKPOINT = "checkpoint.pt"
 _SIGNS_OF_A_MODEL = ("config.json", "config.yaml")  # ours and detectron2's

@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 
 from curate.curation.duplicates import as_words
-from curate.engine.ear_sets import EarSet
+from curate.ear_sets.ear_set import EarSet
 from curate.errors import CurateError
 from curate.evaluation.ear_model import EarModel
 from curate.evaluation.overlap import Provenance

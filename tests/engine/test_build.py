@@ -10,8 +10,9 @@ import pytest
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from curate.curation.columns import BOX
 from curate.curation.geometry import overlaps
-from curate.store import schema
+from curate.runs import schema
 from tests.kit import (
     CLONE,
     PHOTOS,
@@ -117,7 +118,7 @@ def test_odd_files_give_the_same_ear_or_a_status(tmp_path):
     for name in (*good, "misnamed.png"):
         found = ears[(ears.file_img == name) & (ears.side == clean.side)]
         scale = {"huge.jpg": 10, "tiny.png": 1 / 3}.get(name, 1)
-        assert overlaps(found[schema.BOX].to_numpy() / scale, clean[schema.BOX].to_numpy(float)).max() > 0.7, name
+        assert overlaps(found[BOX].to_numpy() / scale, clean[BOX].to_numpy(float)).max() > 0.7, name
     assert "<img src=x" not in (tmp_path / "run/report.html").read_text()
 
 
@@ -192,7 +193,7 @@ def test_the_fast_path_agrees_with_plain_pytorch(people, finished, tmp_path):
     curate("build", "--root", people, "--out", tmp_path / "run", "--runtime", "torch", "--limit", 40, "--workers", 1)
     plain = ears_of(tmp_path / "run")
     fast = ears_of(finished)[: len(plain)]
-    exact = ["ear_id", *schema.BOX, "side", "kept", "reason"]
+    exact = ["ear_id", *BOX, "side", "kept", "reason"]
     pd.testing.assert_frame_equal(fast[exact], plain[exact])
     pd.testing.assert_frame_equal(
         fast[["score", "ear_nonear", "side_score"]], plain[["score", "ear_nonear", "side_score"]], atol=1e-3

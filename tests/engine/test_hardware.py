@@ -11,10 +11,12 @@ import pytest
 import torch
 from distributed import Client
 
-from curate.curation import models
-from curate.engine import devices, slurm, worker
+from curate.engine import slurm, worker
 from curate.engine.job import KINDS, Job, graph_digest, model_digest
 from curate.engine.settings import Slurm
+from curate.engine.worker_models import steps
+from curate.inference import models
+from curate.nets import devices
 from curate.training.loop import Objective, gpu_precision
 from tests.kit import curate, ears_of, info_of, started, wait_for
 
@@ -55,7 +57,7 @@ def test_a_workers_threads_share_one_detector(finished, tmp_path, monkeypatch):
     loads, load = [], models.load_detector
     monkeypatch.setattr(models, "load_detector", lambda *arguments: loads.append(1) or load(*arguments))
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(worker._steps, [job_for(finished, tmp_path)] * 8))
+        list(threads.map(steps, [job_for(finished, tmp_path)] * 8))
     assert len(loads) == 1
 
 

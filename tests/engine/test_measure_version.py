@@ -6,13 +6,13 @@ from curate.engine.job import MEASURE_VERSION
 from tests.kit import CLONE
 
 MEASURING = [
-    *(f"curation/{name}.py" for name in ("align", "classify", "crops", "detect", "detect_detectron2", "geometry")),
-    *(f"curation/{name}.py" for name in ("masks", "measure", "models")),
+    *(f"curation/{name}.py" for name in ("align", "crops", "geometry", "masks")),
+    *(f"inference/{name}.py" for name in ("aligner", "classify", "detect", "detect_detectron2", "measure", "models")),
     *(f"nets/{name}.py" for name in ("compiled", "crop_nets", "eager", "layers", "mask_rcnn")),
-    "sources/pixels.py",
+    "files/pixels.py",
 ]
 HASHING = ("curation/duplicates.py", ["thumbnail", "perceptual_hash"])
-KNOWN = (1, "e5e51734394b5d9e")
+KNOWN = (1, "ea370213ac7e073e")
 
 
 def statements(path, only=None):

@@ -7,9 +7,9 @@ import fsspec
 import pytest
 
 from curate.errors import InputError
+from curate.runs.lock import locked
+from curate.runs.run import Run
 from curate.sources.photos import Source
-from curate.store.lock import locked
-from curate.store.run import Run
 from tests.kit import (
     PHOTOS,
     assert_same_ears,

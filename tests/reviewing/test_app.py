@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from curate.reviewing.queue import load_queue
-from curate.store import decisions
-from curate.store.run import Run
+from curate.runs import decisions
+from curate.runs.run import Run
 from tests.kit import alive, curate, ears_of, listening, need, started, wait_for
 
 

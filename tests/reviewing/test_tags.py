@@ -2,8 +2,8 @@ import shutil
 import subprocess
 import sys
 
-from curate.store import decisions
-from curate.store.run import Run
+from curate.runs import decisions
+from curate.runs.run import Run
 from tests.kit import CLONE, need
 
 # FiftyOne connects once per process, so this runs in its own.
@@ -12,7 +12,7 @@ import os, sys
 from pathlib import Path
 from curate.reviewing import mongo
 from curate.reviewing.queue import load_queue
-from curate.store.run import Run
+from curate.runs.run import Run
 
 run, scratch = Run(sys.argv[1]), Path(sys.argv[2])
 with mongo.server(scratch, scratch) as uri:

@@ -6,13 +6,14 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from curate.curation.columns import BOX
 from curate.curation.geometry import overlaps
 from curate.nets import zoo
 from curate.options import read_recipe, validate
 from curate.sources import labelled
-from curate.store.schema import BOX
-from curate.training import fit_crops
-from curate.training.crop_samples import CropSamples
+from curate.training.crop_models.examples import ears_of as ears_of_kind
+from curate.training.crop_models.loss import CropObjective
+from curate.training.crop_models.samples import CropSamples
 from curate.training.fit_settings import FitSettings
 from tests.kit import CLONE, curate, ears_of, face, info_of
 
@@ -58,10 +59,10 @@ def test_all_four_models_retrain_on_a_users_labels_and_build(own_labels, people,
 )
 def test_the_papers_architectures_learn_from_their_augmentation(own_labels, people, kind, recipe, tested):
     settings = validate(FitSettings, read_recipe(CLONE / f"pipelines/{recipe}.toml") | {"kind": kind, "out": "unused"})
-    examples = fit_crops.ears_of(list(labelled.read_coco(own_labels / "coco/test.json", people)), kind)
+    examples = ears_of_kind(list(labelled.read_coco(own_labels / "coco/test.json", people)), kind)
     draw = CropSamples(kind, [examples], np.ones(1), settings.size, settings.augmentation == "paper")
     batch = torch.utils.data.default_collate([draw(np.random.default_rng(seed)) for seed in range(2)])
-    objective = fit_crops.CropObjective(zoo.create(kind, settings.backbone), 0)
+    objective = CropObjective(zoo.create(kind, settings.backbone), 0)
     objective(batch, 0)["entropy"].backward()
     assert all(parameter.grad is not None for parameter in objective.parameters())
     assert next(objective.parameters()).grad.abs().sum() > 0
@@ -83,7 +84,7 @@ def test_asking_for_detectron2_without_it_gives_one_line(tmp_path, monkeypatch):
 
 @pytest.mark.detectron2
 def test_detectron2_trains_in_full_precision():
-    from curate.training.fit_detectron2 import Detectron2Objective
+    from curate.training.detector.detectron2_loss import Detectron2Objective
     from curate.training.loop import gpu_precision
 
     assert gpu_precision(Detectron2Objective) == "no"
@@ -125,7 +126,7 @@ def test_the_papers_resnet_101_takes_real_steps(own_labels, tmp_path):
 
 @pytest.mark.detectron2
 def test_a_small_detectron2_model_trains_and_builds_the_same_columns(own_labels, people, finished, tmp_path):
-    from curate.curation.detect_detectron2 import as_input
+    from curate.inference.detect_detectron2 import as_input
     from curate.nets import detectron
 
     recipe = (

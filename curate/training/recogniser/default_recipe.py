@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
-from curate.engine.devices import gpu_count
 from curate.nets.architecture import DEPTHS, Architecture
+from curate.nets.devices import gpu_count
 from curate.nets.folder import ModelFolder, is_model, packaged
 from curate.options import read_recipe
 

@@ -16,11 +16,11 @@ import pandas as pd
 
 from curate.curation.duplicates import perceptual_hash, thumbnail
 from curate.curation.geometry import resize
-from curate.curation.models import load_aligner, load_side_classifier
-from curate.curation.prepare import fit, fitted_shape, turn_upright
-from curate.engine.ear_sets import EarBatch, EarSet
+from curate.curation.prepare import sized_shape, to_size, turn_upright
+from curate.ear_sets.ear_set import EarBatch, EarSet
 from curate.errors import InputError
 from curate.evaluation.ear_model import EarModel
+from curate.inference.models import load_aligner, load_side_classifier
 from curate.nets.folder import ModelFolder
 from curate.training.model_output import is_main_process
 from curate.training.recogniser.recut import recut
@@ -51,7 +51,7 @@ class EarStore:
     def pixels(self, ear: int, cut: int = 0) -> np.ndarray:
         offset, height, width = self.places[ear, cut]
         stored = np.asarray(self._bytes[offset : offset + height * width * 3]).reshape(height, width, 3)
-        return fit(stored, self.size, self.padding)
+        return to_size(stored, self.size, self.padding)
 
     def close(self) -> None:
         """Unmap the file. Until then NFS keeps it under a hidden name, and its folder cannot be removed."""
@@ -155,7 +155,7 @@ class _Writer:
             yield turn_upright(recuts, (), self.aligner) if aligned else recuts
 
     def _store(self, pixels: np.ndarray) -> tuple[int, int, int]:
-        height, width = fitted_shape(pixels.shape, self.settings.shape, self.settings.padding)
+        height, width = sized_shape(pixels.shape, self.settings.shape, self.settings.padding)
         if pixels.shape[0] * pixels.shape[1] > height * width:  # small ears are stored small
             pixels = resize(pixels, height, width)
         offset = self.file.tell()

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from curate.engine.ear_sets import EarSet, open_set
-from curate.engine.people import identities, people
+from curate.ear_sets.ear_set import EarSet
+from curate.ear_sets.names import read_names
+from curate.ear_sets.opening import open_set
+from curate.ear_sets.people import identities, people
 from curate.errors import InputError
-from curate.sources.names import read_names
 from curate.training.train_settings import TrainSettings
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,23 @@
+"""The names of columns and values that the rules and the stored tables share."""
+
+# In the order in which the rules are applied. A rejected ear's `reason` is the first that it fails.
+REASONS = {
+    "excluded": "on the exclusion list",
+    "review": "rejected by a reviewer",
+    "ear_score": "ear classifier's score too low",
+    "size": "too small",
+    "mask": "mask fills too little of the box",
+    "ratio": "too flat or too narrow",
+    "owner": "someone else's ear",
+    "duplicate": "a copy of another photo",
+    "conflict": "also under another subject or split",
+}
+BOX = ["x", "y", "x2", "y2"]
+FACE = ["face_x", "face_y", "face_width", "face_height"]
+ALIGNMENT = [
+    *("axis_top_x", "axis_top_y", "axis_bottom_x", "axis_bottom_y"),
+    *("aligned_x", "aligned_y", "aligned_width", "aligned_height"),
+]
+
+
+SIDES = {"left": "left", "right": "right", "l": "left", "r": "right"}

@@ -1,0 +1,38 @@
+"""Apply the reviewers' decisions to the ears as they are now."""
+
+import numpy as np
+import pandas as pd
+
+from curate.curation import duplicates
+from curate.curation.columns import BOX
+
+MIN_OVERLAP = 0.5
+_SAME_PICTURE = 24  # differing bits of the perceptual hash, as after saving a photo again
+
+
+def match_decisions(lines: pd.DataFrame, ears: pd.DataFrame, photos: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The standing `decision` and `side` by ear row, with the line that `decided` it; and the lines that fit no ear.
+
+    A line fits the ear that it overlaps most in the same picture, so it follows a box that new weights moved.
+    """
+    folder_known = ears.folder.isin(lines.folder.unique())
+    candidates = ears.loc[folder_known, ["ear_id", "folder", "file_img", "photo", *BOX]].reset_index(names="row")
+    named = lines.reset_index(names="line")
+    by_id = named.drop(columns=["folder", "file_img"]).merge(
+        ears.loc[ears.ear_id.isin(lines.ear_id.unique()), ["ear_id", "photo", *BOX]].reset_index(names="row"),
+        on="ear_id",
+        suffixes=("", "_now"),
+    )
+    by_name = named[~named.line.isin(by_id.line)].merge(candidates, on=["folder", "file_img"], suffixes=("", "_now"))
+    pairs = pd.concat([by_id, by_name], ignore_index=True)
+    then, now = pairs[BOX].to_numpy(float), pairs[[f"{name}_now" for name in BOX]].to_numpy(float)
+    shared = (np.minimum(then[:, 2:], now[:, 2:]) - np.maximum(then[:, :2], now[:, :2])).clip(0).prod(1)
+    pairs["overlap"] = shared / ((then[:, 2:] - then[:, :2]).prod(1) + (now[:, 2:] - now[:, :2]).prod(1) - shared)
+    decided, present = map(duplicates.as_words, (pairs.perceptual_hash, photos.perceptual_hash.take(pairs.photo)))
+    same_picture = duplicates.distance(decided, present, mirrored=False) <= _SAME_PICTURE
+    pairs = pairs[same_picture & (pairs.overlap >= MIN_OVERLAP)]
+    pairs = pairs.sort_values(["line", "overlap"]).drop_duplicates("line", keep="last")
+    undone = pairs.line.where(pairs.decision == "undo").groupby(pairs.row).transform("max")
+    pairs["decided"] = pairs.line.where(pairs.decision != "")
+    standing = pairs[~(pairs.line <= undone)].set_index("row")[["decision", "side", "decided"]].replace("", None)
+    return standing.groupby(level=0).last(), lines.drop(pairs.line)

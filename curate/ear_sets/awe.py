@@ -1,0 +1,40 @@
+"""AWE and its extension AWEx."""
+
+import json
+from pathlib import Path
+
+from curate.curation.columns import SIDES
+from curate.ear_sets.folders import Listed, read_folders
+from curate.errors import InputError
+from curate.text import read_text
+
+AWE_SUBJECTS, AWEX_SUBJECTS = 100, 220
+
+
+def read_awe(root: Path) -> Listed:
+    """A folder per subject, with AWE's `annotations.json` where there is one. Listed but absent files stay listed."""
+    present = {Path(row["path"]): row for row in read_folders(root)}
+    by_lower_case = {str(path).lower(): path for path in present}
+    for notes in sorted(root.rglob("annotations.json")):
+        try:
+            data = json.loads(read_text(notes, str(notes)))
+            person = {name: str(data[name]) for name in ("gender", "ethnicity") if data.get(name) is not None}
+            for entry in data["data"].values():
+                path = notes.parent / entry["file"]
+                path = by_lower_case.get(str(path).lower(), path)
+                side = SIDES.get(str(entry.get("d")).lower())
+                present[path] = {"path": str(path), "subject": notes.parent.name, "side": side} | person
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{notes} is not an AWE annotation file: {error!r}") from error
+    yield from (present[path] for path in sorted(present))
+
+
+def read_awex(root: Path) -> Listed:
+    """The added subjects only, if the folder holds AWE's too."""
+    rows = list(read_awe(root))
+    whole = len({row["subject"] for row in rows}) > AWEX_SUBJECTS
+    yield from (row for row in rows if not (whole and is_awe_subject(row["subject"])))
+
+
+def is_awe_subject(subject: str) -> bool:
+    return subject.isdigit() and int(subject) <= AWE_SUBJECTS

@@ -1,0 +1,91 @@
+"""One view of labelled ear crops, from a run or from files, for training and verification."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from curate.curation import crops
+from curate.curation.align import Alignment
+from curate.files.pixels import UnreadableError, read_pixels
+from curate.runs import shards
+from curate.runs.ear_crops import alignment_of
+from curate.runs.run import Run
+
+_BATCH, _BATCH_PIXELS = 64, 16_000_000
+
+
+@dataclass
+class EarBatch:
+    """The lists have an entry for each ear."""
+
+    rows: list[int] = field(default_factory=list)  # in the set's table
+    crops: list[np.ndarray] = field(default_factory=list)  # bare
+    alignments: list[Alignment | None] = field(default_factory=list)  # as a run stores them
+    stored: list[np.ndarray | None] = field(default_factory=list)  # a run's crops with their margins
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.rows) == _BATCH or sum(crop.shape[0] * crop.shape[1] for crop in self.crops) > _BATCH_PIXELS
+
+    def with_margins(self) -> list[np.ndarray]:
+        """An ear from a file has no surroundings, so its margin repeats its edge."""
+        return [
+            crops.with_margin(crop, (0, 0, crop.shape[1], crop.shape[0])) if stored is None else stored
+            for crop, stored in zip(self.crops, self.stored, strict=True)
+        ]
+
+
+@dataclass
+class EarSet:
+    """`table` has `reading.COLUMNS`, and these.
+
+    - `identity`: a label for the subject that is the same in any set.
+    - `person`: the same, but by name where that is known.
+    - `picture`: the same for ears from one photo.
+    """
+
+    name: str
+    origin: str  # the dataset that these ears come from
+    table: pd.DataFrame
+    run: Run | None = None
+    aligner: str | None = None  # the digest of the aligner behind a run's stored alignments
+    test_subjects: list[str] = field(default_factory=list)  # of a run
+    public_names: list[str] = field(default_factory=list)  # the public face sets that it is named after
+    failures: dict[int, str] = field(default_factory=dict)  # by row, filled in while reading
+
+    @property
+    def origins(self) -> list[str]:
+        return [self.origin, *self.public_names]
+
+    def batches(self) -> Iterator[EarBatch]:
+        """A file that cannot be read goes to `failures`."""
+        batch = EarBatch()
+        for row, crop, alignment, stored in self._crops():
+            batch.rows.append(row)
+            batch.crops.append(crop)
+            batch.alignments.append(alignment)
+            batch.stored.append(stored)
+            if batch.is_full:
+                yield batch
+                batch = EarBatch()
+        if batch.rows:
+            yield batch
+
+    def subset(self, rows: list[int]) -> "EarSet":
+        return replace(self, table=self.table.loc[rows], failures={})
+
+    def _crops(self) -> Iterator[tuple[int, np.ndarray, Alignment | None, np.ndarray | None]]:
+        if self.run:
+            for ear, png in shards.crops(self.run, self.table):
+                stored = crops.from_png(png)
+                yield ear.Index, crops.bare(stored, ear.height, ear.width), alignment_of(ear), stored
+            return
+        for row, path in self.table.path.items():
+            try:
+                yield row, read_pixels(path), None, None
+            except UnreadableError as error:
+                self.failures[row] = error.status
+            except OSError as error:
+                self.failures[row] = "missing" if isinstance(error, FileNotFoundError) else "unreadable"

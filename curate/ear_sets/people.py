@@ -1,0 +1,47 @@
+"""Which subjects of different datasets are one person."""
+
+import re
+import unicodedata
+
+import pandas as pd
+
+from curate.ear_sets.awe import is_awe_subject
+
+_SETS_NUMBERED_AS_AWE = ("awe", "awex", "uerc2023")
+
+
+def identities(subjects: pd.Series, origin: str) -> pd.Series:
+    """VGGFace2 ids and people's full names mean the same anywhere. Other labels do only within their dataset."""
+
+    def identity(subject: str) -> str:
+        if match := re.fullmatch(r"(n\d{6})(_left|_right)?", subject.lower()):
+            return f"vggface2/{match[1]}"
+        if origin in _SETS_NUMBERED_AS_AWE and is_awe_subject(subject):
+            return f"awe/{int(subject)}"
+        words = re.split(r"[\s_]+", subject.casefold())
+        return f"name/{' '.join(words)}" if _is_full_name(words) else f"{origin}/{subject}"
+
+    return subjects.map({subject: identity(subject) for subject in subjects.unique()})
+
+
+def _is_full_name(words: list[str]) -> bool:
+    """George W. Bush and Conan O'Brien are; `subject a` and `person 12` are not."""
+    letters = [re.sub(r"[-.'’]", "", word) for word in words]
+    return all(word.isalpha() for word in letters) and sum(len(word) > 1 for word in letters) > 1
+
+
+def people(table: pd.DataFrame, names: dict[str, str]) -> pd.Series:
+    """A key for each ear's person: their name, if `names` has it by subject or the subject is one, else `identity`."""
+
+    def person(subject: str, identity: str) -> str:
+        if name := names.get(subject):
+            return _name_key(name)
+        return _name_key(subject) if identity.startswith("name/") else identity
+
+    subjects = table.drop_duplicates("subject")
+    return table.subject.map({row.subject: person(row.subject, row.identity) for row in subjects.itertuples()})
+
+
+def _name_key(name: str) -> str:
+    """The same however a dataset treats case, accents, spaces and punctuation."""
+    return "name/" + "".join(letter for letter in unicodedata.normalize("NFKD", name).casefold() if letter.isalnum())

@@ -1,0 +1,90 @@
+"""List a set of crops that lie in files, with the reader that its name or its layout calls for."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from curate.ear_sets.ami import read_ami
+from curate.ear_sets.awe import AWE_SUBJECTS, AWEX_SUBJECTS, read_awe, read_awex
+from curate.ear_sets.earvn import earvn_part, read_earvn
+from curate.ear_sets.folders import Listed, folder_below, read_folders
+from curate.ear_sets.iitd import read_iitd
+from curate.ear_sets.manifest import read_manifest
+from curate.ear_sets.uerc import find_uerc_2023, read_uerc_2019, read_uerc_2023
+from curate.errors import InputError
+
+COLUMNS = ["path", "subject", "side", "gender", "ethnicity", "role", "split"]
+log = logging.getLogger(__name__)
+
+
+class Counts(NamedTuple):
+    images: int
+    subjects: int
+
+    def __str__(self) -> str:
+        return f"{self.images:,} images of {self.subjects:,} subjects"
+
+
+PUBLISHED = {
+    "awe": [Counts(1000, AWE_SUBJECTS)],
+    "awex": [Counts(2200, AWEX_SUBJECTS)],
+    "ami": [Counts(700, 100)],
+    "earvn": [Counts(28_412, 164)],
+    "iitd": [Counts(793, 221)],
+    "uerc": [Counts(9500, 3540), Counts(1800, 180)],
+    "uerc2023": [Counts(248_655, 1310)],
+}
+
+
+def read_set(kind: str, root: Path, training: bool = False, labelled: bool = True) -> tuple[str, pd.DataFrame]:
+    """The set's family and a row per crop. A name that is not a known layout reads a folder per subject."""
+    if not root.exists():
+        raise InputError(f"{root} does not exist")
+    kind = {"iitd-ii": "iitd", "iitd2": "iitd", "earvn1.0": "earvn"}.get(kind.lower(), kind.lower())
+    if root.is_file():
+        rows = read_manifest(root, labelled)
+    elif public := find_uerc_2023(root, named=kind == "uerc"):
+        kind, rows = "uerc2023", read_uerc_2023(public, training)
+    elif kind == "uerc" or (kind not in _READERS and folder_below(root, "test dataset")):
+        kind, rows = "uerc", read_uerc_2019(root, training)
+    else:
+        rows = _READERS.get(kind, read_folders)(root)
+    table = pd.DataFrame(list(rows), columns=COLUMNS).astype("str")
+    if table.empty:
+        raise InputError(f"no {kind} images in {root}; docs/verify.md shows the layouts")
+    if not root.is_file() and not (training and kind.startswith("uerc")):
+        _compare_with_published(kind, root, table)
+    table = _sides_from_subjects(table)
+    if not labelled and table.subject.nunique() < 2:
+        table["subject"] = table.path
+    family = kind.removesuffix("-train").removesuffix("-test")
+    return family if family in (*_READERS, "uerc", "uerc2023", "wput") else "folder", table
+
+
+def _sides_from_subjects(table: pd.DataFrame) -> pd.DataFrame:
+    """An export with a class per subject and side has `ann_left` and `ann_right`, which are one person."""
+    parts = table.subject.str.extract(r"(?is)^(?P<subject>.+)_(?P<side>left|right)$")
+    if parts.subject.isna().any():
+        return table
+    return table.assign(subject=parts.subject, side=table.side.fillna(parts.side.str.lower()))
+
+
+def _compare_with_published(kind: str, root: Path, table: pd.DataFrame) -> None:
+    found = Counts(len(table), table.subject.nunique())
+    if kind in PUBLISHED and found not in PUBLISHED[kind]:
+        published = " or ".join(map(str, PUBLISHED[kind]))
+        log.warning(f"{root} has {found}, but {kind} was published with {published}; results will not compare")
+
+
+_READERS: dict[str, Callable[[Path], Listed]] = {
+    "awe": read_awe,
+    "awex": read_awex,
+    "ami": read_ami,
+    "iitd": read_iitd,
+    "earvn": read_earvn,
+    "earvn-train": earvn_part(True),
+    "earvn-test": earvn_part(False),
+}

@@ -1,0 +1,79 @@
+"""The folder of an export, which appears whole or not at all and replaces only an unchanged earlier one."""
+
+import contextlib
+import hashlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from curate.errors import InputError
+from curate.files.outputs import EXPORT_MARK
+from curate.files.pixels import is_litter
+
+UNFINISHED = ".unfinished-export"  # in plain sight, since a killed export leaves crops there
+_LOCK = ".lock"
+
+
+def check_replaceable(out: Path) -> None:
+    is_empty = not out.exists() or (out.is_dir() and all(is_litter(path.name) for path in out.iterdir()))
+    if not is_empty and not ((out / EXPORT_MARK).is_file() and (out / EXPORT_MARK).read_text() == _inventory(out)):
+        raise InputError(f"{out} holds something other than an unchanged export; choose another --out")
+
+
+@contextlib.contextmanager
+def replacing(out: Path) -> Iterator[Path]:
+    """An empty folder to fill, whose content then becomes that of `out`."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(out)
+    scratch = out.with_name(out.name + UNFINISHED)
+    try:
+        scratch.mkdir()
+    except FileExistsError as error:
+        raise InputError(f"{scratch} is in the way; wait for the export that is writing it, or move it") from error
+    try:
+        with FileLock(scratch / _LOCK):
+            (scratch / EXPORT_MARK).touch()
+            staged = scratch / "new"
+            staged.mkdir()
+            yield staged
+            (staged / EXPORT_MARK).write_text(_inventory(staged))
+            _swap(staged, out, scratch)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _swap(staged: Path, out: Path, scratch: Path) -> None:
+    out.mkdir(exist_ok=True)  # the folder itself stays: it may be a mount point or the working directory
+    for old in [path for path in out.iterdir() if path.name == EXPORT_MARK or not is_litter(path.name)]:
+        shutil.move(old, scratch / f"old-{old.name}")
+    for new in staged.iterdir():
+        shutil.move(new, out / new.name)
+
+
+def _remove_abandoned(out: Path) -> None:
+    """What killed exports have left beside `out`. 0.1.0 left them in `.OUT-` and eight random characters."""
+    for folder in out.parent.iterdir():
+        if folder.name.endswith(UNFINISHED) and (folder / EXPORT_MARK).is_file():
+            with contextlib.suppress(Timeout, PermissionError):
+                with FileLock(folder / _LOCK, timeout=0):
+                    pass
+                shutil.rmtree(folder)
+        elif folder.name[:-8] == f".{out.name}-" and [path.name for path in folder.glob("*")] == ["new"]:
+            shutil.rmtree(folder)
+
+
+def _inventory(folder: Path) -> str:
+    """A digest of the files' names and sizes, and of the content of those that a person would edit."""
+    total = 0
+    for path in folder.rglob("*"):
+        name = path.relative_to(folder).as_posix()
+        if path.is_file() and not is_litter(name):
+            digest = hashlib.sha256()
+            if path.suffix in (".csv", ".md", ".json"):
+                with path.open("rb") as file:
+                    digest = hashlib.file_digest(file, "sha256")
+            digest.update(f"{name}:{path.stat().st_size}".encode())
+            total ^= int.from_bytes(digest.digest())
+    return f"{total:064x}\n"

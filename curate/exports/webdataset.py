@@ -1,0 +1,47 @@
+"""An export as WebDataset shards."""
+
+import contextlib
+import io
+import json
+import tarfile
+from collections import Counter
+from pathlib import Path
+
+from curate.curation.crops import to_png
+from curate.exports.imagefolder import class_name
+from curate.runs.ear_crops import ear_pixels, kept_ears
+from curate.runs.run import EARS, Run
+
+EARS_PER_TAR = 10_000
+_DESCRIBED = ("ear_id", "folder", "file_img", "side", "angle", "x", "y", "x2", "y2", "score", "ear_nonear")
+
+
+def write_webdataset(run: Run, out: Path, final: bool, aligned: bool, classes: str) -> int:
+    flag = "selected" if final else "kept"
+    ears = run.frame(EARS, ["split", "folder", "side", flag])
+    class_names = {
+        split: sorted({class_name(ear, classes) for ear in group.itertuples()})
+        for split, group in ears[ears[flag]].drop_duplicates().groupby("split")
+    }
+    (out / "classes.json").write_text(json.dumps(class_names, indent=1) + "\n")
+    numbers = {(split, name): number for split, names in class_names.items() for number, name in enumerate(names)}
+    counts: Counter[str] = Counter()
+    tars: dict[str, tarfile.TarFile] = {}
+    with contextlib.ExitStack() as stack:
+        for ear, png in kept_ears(run, final):
+            index, position = divmod(counts[ear.split], EARS_PER_TAR)
+            if position == 0:
+                if index:
+                    tars[ear.split].close()
+                tars[ear.split] = stack.enter_context(tarfile.open(out / f"{ear.split}-{index:06d}.tar", "w"))
+            for suffix, data in (
+                ("png", to_png(ear_pixels(ear, png, aligned))),
+                ("cls", str(numbers[ear.split, class_name(ear, classes)]).encode()),
+                ("json", json.dumps({name: getattr(ear, name) for name in _DESCRIBED}).encode()),
+            ):
+                member = tarfile.TarInfo(f"{ear.ear_id}.{suffix}")
+                member.size = len(data)
+                tars[ear.split].addfile(member, io.BytesIO(data))
+            tars[ear.split].members.clear()  # type: ignore[attr-defined]
+            counts[ear.split] += 1
+    return counts.total()

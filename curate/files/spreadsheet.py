@@ -1,0 +1,129 @@
+"""The one reader of CSV files that people bring, however a spreadsheet saved them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from curate.errors import InputError
+from curate.text import read_text
+
+_SEPARATORS = ",;\t|"
+_TITLE_LINES = 50
+_SCIENTIFIC = re.compile(r"(?P<sign>-?)(?P<first>[0-9])(?:[.,](?P<rest>[0-9]+))?[Ee]\+(?P<power>[0-9]{1,2})")
+_FORMULA = r"^([=+\-@\t\r'])"
+
+
+def guard(text: pd.Series) -> pd.Series:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. `Sheet.text` takes it off."""
+    return text.astype("str").str.replace(_FORMULA, r"'\1", regex=True)
+
+
+def whole_number(text: str) -> str:
+    """334 for the 3.34E+02 of a spreadsheet. Other text stays as it is, as does 1.23E+03, which has lost a digit."""
+    match = _SCIENTIFIC.fullmatch(text)
+    if match is None:
+        return text
+    digits, length = match["first"] + (match["rest"] or ""), int(match["power"]) + 1
+    is_whole_and_complete = len(digits) >= length and not digits[length:].strip("0")
+    return match["sign"] + digits[:length] if is_whole_and_complete else text
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Cells as text, indexed by line number. Column names are lower case; a repeated name gets a 2."""
+
+    name: str
+    cells: pd.DataFrame
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.cells
+
+    def text(self, column: str, required: bool = True) -> pd.Series:
+        cells = self.cells[column].str.strip().str.replace("^'" + _FORMULA[1:], r"\1", regex=True)
+        if (scientific := cells.str.contains("e+", case=False, regex=False)).any():
+            cells[scientific] = cells[scientific].map(whole_number)
+        if required:
+            self.refuse(column, cells == "", "is empty")
+        return cells
+
+    def choice(self, column: str, meanings: dict[str, str]) -> pd.Series:
+        """Empty cells, and a missing column, give empty text."""
+        if column not in self:
+            return pd.Series("", self.cells.index, dtype="str")
+        words = self.text(column, required=False).str.lower()
+        self.refuse(column, ~words.isin([*meanings, ""]), f"is not {' or '.join(dict.fromkeys(meanings.values()))}")
+        return words.map(meanings | {"": ""}).astype("str")
+
+    def integers(self, column: str) -> pd.Series:
+        """1.000 and 1,000 could be one or a thousand, so they are refused."""
+        cells = self.text(column).str.replace(r"[.,](0{1,2}|0{4,})$", "", regex=True)
+        rounded = cells.str.contains("e+", case=False, regex=False)
+        self.refuse(column, rounded, "has lost digits or is not whole; save the column as plain numbers")
+        self.refuse(column, ~cells.str.fullmatch(r"[+-]?[0-9]{1,9}"), "is not a whole number without separators")
+        return cells.str.lstrip("+").astype("int64")
+
+    def numbers(self, column: str) -> pd.Series:
+        cells = self.text(column).str.replace(",", ".").str.replace("−", "-")
+        plain = cells.str.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
+        self.refuse(column, ~plain, "is not a plain number")
+        return cells.astype("float64")
+
+    def refuse(self, column: str, bad: pd.Series | np.ndarray, problem: str) -> None:
+        if bad.any():
+            line = self.cells.index[np.argmax(bad)]
+            raise InputError(f"{self.name}, line {line}: {column} {self.cells[column][line]!r} {problem}")
+
+
+def read_sheet(
+    source: Path | bytes, name: str, headers: Sequence[Collection[str]], headless: Sequence[str] = ()
+) -> Sheet:
+    """Read from the first line that has all the names of one of `headers`; `headless` names the columns if none has."""
+    text = read_text(source, name)
+    top = list(itertools.islice(io.StringIO(text[: 2**18], newline=None), _TITLE_LINES))
+    for (number, line), separator in itertools.product(enumerate(top, 1), _SEPARATORS):
+        names = _names(line, separator)
+        if any(set(header) <= set(names) for header in headers):
+            return _parse(text, name, separator, names, number)
+    for separator in _SEPARATORS if headless else "":
+        if any(len(_names(line, separator)) == len(headless) for line in top):
+            return _parse(text, name, separator, list(headless), 0)
+    wanted = ", or ".join(" + ".join(header) for header in headers)
+    raise InputError(f"{name} has no header line with the columns {wanted}")
+
+
+def _names(line: str, separator: str) -> list[str]:
+    names: list[str] = []
+    for index, cell in enumerate(next(csv.reader([line[:8192]], delimiter=separator, skipinitialspace=True), [])):
+        name = re.sub(r"[\s-]+", "_", cell.strip().lower()).replace(".1", "2") or f"column_{index}"
+        while name in names:
+            name += "2"
+        names.append(name)
+    return names
+
+
+def _parse(text: str, name: str, separator: str, names: list[str], skipped: int) -> Sheet:
+    stream = io.StringIO(text, newline=None)
+    for _ in range(skipped):
+        stream.readline()
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
+    parts, width = [], len(names)
+    try:
+        numbered = ((reader.line_num + skipped, row) for row in reader if "".join(row).strip())
+        while chunk := list(itertools.islice(numbered, 50_000)):
+            for line, row in chunk:
+                if "".join(row[width:]).strip():
+                    raise InputError(
+                        f"{name}, line {line}: more cells than the header has; is a {separator!r} unquoted?"
+                    )
+            rows = [row[:width] + [""] * (width - len(row)) for _, row in chunk]
+            parts.append(pd.DataFrame(rows, [line for line, _ in chunk], names, dtype="str"))
+    except csv.Error as error:
+        raise InputError(f"{name}, line {reader.line_num + skipped}: {error}") from error
+    return Sheet(name, pd.concat(parts) if parts else pd.DataFrame(columns=names, dtype="str"))

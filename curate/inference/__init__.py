@@ -1,0 +1,1 @@
+"""Networks at work: loading them, finding ears and measuring them."""

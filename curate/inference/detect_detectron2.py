@@ -1,0 +1,76 @@
+"""The detectron2 back end of ear detection."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from curate.curation.geometry import resize
+from curate.inference.detect import Detection, Photo
+from curate.nets import detectron
+
+
+def as_input(pixels: np.ndarray, config: Any) -> Any:
+    """RGB pixels as the tensor that this config's model expects."""
+    import torch
+
+    ordered = pixels[..., ::-1] if config.INPUT.FORMAT == "BGR" else pixels
+    return torch.from_numpy(ordered.transpose(2, 0, 1).copy())
+
+
+class Detectron2Detector:
+    preview_size: int | None = None
+
+    def __init__(self, folder: Path, device: str, min_score: float) -> None:
+        self.model, self.config = detectron.load(folder, device, min_score)
+        self.batch_size = 16 if device == "cuda" else 2
+
+    def __call__(self, photos: Sequence[Photo]) -> list[list[Detection]]:
+        return detect(self.model, self.config, photos, self.batch_size)
+
+
+def detect(model: Any, config: Any, photos: Sequence[Photo], batch_size: int) -> list[list[Detection]]:
+    """Batches hold photos of one shape: padding to a neighbour's size would change a photo's result."""
+    import torch
+    from detectron2.data.transforms import ResizeShortestEdge
+
+    sizes = config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST
+    shapes = [
+        ResizeShortestEdge.get_output_shape(photo.height, photo.width, *sizes)
+        if sizes[0]
+        else (photo.height, photo.width)
+        for photo in photos
+    ]
+    found: list[list[Detection]] = [[] for _ in photos]
+    for shape in set(shapes):
+        waiting = [index for index, other in enumerate(shapes) if other == shape]
+        while waiting:
+            batch = waiting[:batch_size]
+            inputs = [{"image": as_input(resize(photos[index].pixels, *shape), config)} for index in batch]
+            try:
+                with torch.no_grad():  # without post-processing, masks stay inside their boxes
+                    results = model.inference(inputs, do_postprocess=False)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                batch_size = len(batch) // 2
+                continue
+            for index, instances in zip(batch, results, strict=True):
+                found[index] = _detections(instances.to("cpu"), photos[index])
+            waiting = waiting[len(batch) :]
+    return found
+
+
+def _detections(instances: Any, photo: Photo) -> list[Detection]:
+    limits = np.array((photo.width, photo.height) * 2)
+    boxes = (instances.pred_boxes.tensor.numpy() * limits / (instances.image_size[::-1] * 2)).round().clip(0, limits)
+    masks = instances.pred_masks[:, 0].float().numpy()
+    return [
+        Detection((x, y, x2, y2), score, cv2.resize(mask, (x2 - x, y2 - y)) >= 0.5)
+        for (x, y, x2, y2), score, mask in zip(
+            boxes.astype(int).tolist(), instances.scores.tolist(), masks, strict=True
+        )
+        if x2 > x and y2 > y
+    ]

@@ -1,0 +1,1 @@
+"""The run folder: its record, tables, shards, lock, decisions, exclusions and report."""

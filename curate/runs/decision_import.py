@@ -1,0 +1,97 @@
+"""Decisions from a person's CSV: a list of their own, an edited release, or another run's decisions.csv."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from curate.curation.columns import BOX, SIDES
+from curate.errors import InputError
+from curate.files.spreadsheet import Sheet, read_sheet
+from curate.runs import decisions
+from curate.runs.run import EARS, IMAGES, Run
+from curate.runs.schema import EARS as EARS_SCHEMA
+from curate.runs.schema import RELEASE_COLUMNS
+
+_KEYS: list[Sequence[str]] = [["ear_id"], ["folder", "file_img", "num_object"]]
+_WORDS = {"decision": decisions.DECISIONS, "side": SIDES}
+_MOST_COLUMNS_OF_A_LIST = 5  # a file with more is a release, whose every line has a side
+_OUR_COLUMNS = {*RELEASE_COLUMNS, *EARS_SCHEMA.names, *_WORDS}
+
+
+def import_csv(run: Run, path: Path) -> int:
+    """Record the file's decisions, all or none, and return their number."""
+    sheet = read_sheet(path, str(path), _KEYS)
+    if all(column in sheet for column in decisions.COLUMNS):
+        return _import_history(run, sheet)
+    _check_columns(sheet)
+    ears = run.frame(EARS, ["ear_id", "folder", "file_img", "num_object", *BOX, "side", "model_side", "photo"])
+    named = _named_ears(sheet, ears).set_axis(sheet.cells.index)
+    sides = sheet.choice("side", SIDES)
+    if len(sheet.cells.columns) > _MOST_COLUMNS_OF_A_LIST:
+        sides = _corrections(sheet, sides, named, decisions.read(run))
+    lines = named.assign(decision=sheet.choice("decision", decisions.DECISIONS), side=sides)
+    lines = lines[(lines.decision != "") | (lines.side != "")]
+    for column in _WORDS:
+        clashes = lines[lines[column] != ""].groupby("ear_id")[column].transform("nunique") > 1
+        if clashes.any():
+            raise InputError(f"{path}, line {clashes.idxmax()}: another line gives this ear a different {column}")
+    hashes = run.rows(IMAGES, lines.photo, ["perceptual_hash"]).perceptual_hash
+    decisions.record(run, lines.assign(perceptual_hash=lines.photo.map(hashes)))
+    return len(lines)
+
+
+def _import_history(run: Run, sheet: Sheet) -> int:
+    lines = decisions.from_sheet(sheet)
+    if len(lines) and not lines.folder.isin(run.frame(IMAGES, ["folder"]).folder.unique()).any():
+        raise InputError(f"{sheet.name} is about other subjects than those of {run}")
+    decisions.merge(run, lines)
+    return len(lines)
+
+
+def _check_columns(sheet: Sheet) -> None:
+    """A column that seems meant to be `decision` or `side` would be passed over in silence."""
+    for name in (name for name in sheet.cells if name not in _OUR_COLUMNS):
+        values = sheet.text(name, required=False).str.lower()
+        values = values[values != ""]
+        for wanted, words in _WORDS.items():
+            is_named_alike = difflib.get_close_matches(name, [wanted], cutoff=0.8)
+            has_its_words = values.isin(list(words)).mean() > 0.5
+            seems_meant = (has_its_words and is_named_alike) if wanted in sheet else (has_its_words or is_named_alike)
+            if len(values) and seems_meant:
+                raise InputError(
+                    f"{sheet.name}: the column {name} would be ignored; there should be one named {wanted}"
+                )
+    if not any(column in sheet for column in _WORDS):
+        raise InputError(f"{sheet.name} has no column named decision or side")
+
+
+def _corrections(sheet: Sheet, sides: pd.Series, ears: pd.DataFrame, history: pd.DataFrame) -> pd.Series:
+    """The sides that a person changed in a release, as opposed to those that the run has changed since."""
+    differs = (sides != "") & (sides != ears.side)
+    corrected_in_run = ears.ear_id.isin(history.ear_id[history.side != ""]) | (ears.side != ears.model_side)
+    is_the_models_word = sides == ears.model_side
+    if "reviewed" in sheet:
+        is_the_models_word &= sheet.text("reviewed", required=False).str.lower().isin(["false", "0"])
+    sheet.refuse(
+        "side",
+        differs & corrected_in_run & ~is_the_models_word,
+        "may be older or newer than a correction in the run; empty it, or import it with ear_id and side alone",
+    )
+    return sides.where(differs & ~corrected_in_run, "")
+
+
+def _named_ears(sheet: Sheet, ears: pd.DataFrame) -> pd.DataFrame:
+    if "ear_id" in sheet:
+        named = pd.DataFrame({"ear_id": sheet.text("ear_id").str.lower()})
+        problem = "is not an ear of this run"
+    else:
+        named = pd.DataFrame({"folder": sheet.text("folder"), "file_img": sheet.text("file_img")})
+        named["num_object"] = sheet.integers("num_object")
+        problem = "with this file_img and num_object is not one ear of this run (a spreadsheet may drop leading zeros)"
+    key = list(named.columns)
+    candidates = ears[ears[key[0]].isin(named[key[0]])].drop_duplicates(key, keep=False)
+    found = named.merge(candidates, how="left", on=key)
+    sheet.refuse(key[0], found.photo.isna(), problem)
+    return found

@@ -1,0 +1,74 @@
+"""Reviewers' decisions: a plain CSV in the run that only ever grows. A later `time` overrides an earlier one."""
+
+import numpy as np
+import pandas as pd
+
+from curate.curation.columns import BOX, SIDES
+from curate.files.spreadsheet import Sheet, guard, read_sheet
+from curate.runs.lock import locked
+from curate.runs.run import Run
+
+FILE = "decisions.csv"
+COLUMNS = ["time", "ear_id", "folder", "file_img", *BOX, "decision", "side", "perceptual_hash"]
+DECISIONS = {"keep": "keep", "reject": "reject", "undo": "undo", "kept": "keep", "rejected": "reject"}
+_TICK = pd.Timedelta(microseconds=1)
+_TIME_FORMAT = "%Y-%m-%dT%H:%M:%S.%fZ"
+
+
+def read(run: Run) -> pd.DataFrame:
+    """Every line, oldest first. `decision` and `side` are empty where a line leaves them as they were."""
+    data = run.read(FILE) if run.exists(FILE) else ",".join(COLUMNS).encode()
+    return from_sheet(read_sheet(data, f"{run}/{FILE}", [COLUMNS]))
+
+
+def from_sheet(sheet: Sheet) -> pd.DataFrame:
+    """Each line gets a time of its own, so that no sorting can change their order. A person's own columns stay."""
+    notes = [name for name in sheet.cells if name not in COLUMNS and (sheet.text(name, required=False) != "").any()]
+    lines = pd.DataFrame(
+        {name: sheet.integers(name) if name in BOX else sheet.text(name, required=False) for name in COLUMNS + notes}
+    )
+    sheet.refuse("perceptual_hash", ~lines.perceptual_hash.str.fullmatch("[0-9a-f]{64}"), "is not 64 hex digits")
+    lines = lines.assign(decision=sheet.choice("decision", DECISIONS), side=sheet.choice("side", SIDES))
+    times = pd.to_datetime(lines.time, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
+    sheet.refuse("time", times.isna() & (lines.time != ""), "is not a time like 2025-01-31T17:05:00Z")
+    _check_order_is_known(sheet, lines.assign(time=times))
+    # A line that someone added without a time is the newest.
+    times = times.fillna(times.max() + _TICK if times.notna().any() else pd.Timestamp(0, tz="UTC"))
+    lines = lines.assign(time=times).sort_values("time", kind="stable", ignore_index=True)
+    return lines.assign(time=_one_after_another(lines.time))
+
+
+def _check_order_is_known(sheet: Sheet, lines: pd.DataFrame) -> None:
+    """Lines of one second count in the order of their rows, which tells nothing once the file has been sorted."""
+    if lines.time.dropna().is_monotonic_increasing:
+        return
+    said = lines.replace({"decision": {"": None}, "side": {"": None}})
+    together = said.assign(undo=said.decision == "undo").groupby(["ear_id", "time"])[["decision", "side", "undo"]]
+    clashes = (together.transform("nunique") > 1).any(axis=1)
+    sheet.refuse("time", clashes, "is also that of another decision on this ear; give the last one a later time")
+
+
+def _one_after_another(times: pd.Series) -> pd.Series:
+    """Ascending times, moved by as few microseconds as make them all differ."""
+    ticks = pd.to_timedelta(np.arange(len(times)), unit="us")
+    return (times - ticks).cummax() + ticks
+
+
+def record(run: Run, lines: pd.DataFrame) -> None:
+    """Add lines, which have every column but `time`, as the newest. They are on disk when this returns."""
+    with locked(run, ".decisions.lock", wait=60):
+        every = pd.concat([read(run), lines.assign(time=pd.Timestamp.now("UTC"))[COLUMNS]], ignore_index=True)
+        run.write(FILE, as_csv(every.assign(time=_one_after_another(every.time))))
+
+
+def merge(run: Run, lines: pd.DataFrame) -> None:
+    """Add another run's lines at their own times, so that a newer decision in this run stands."""
+    with locked(run, ".decisions.lock", wait=60):
+        every = pd.concat([read(run), lines]).drop_duplicates(COLUMNS).sort_values("time", kind="stable")
+        run.write(FILE, as_csv(every))
+
+
+def as_csv(lines: pd.DataFrame) -> bytes:
+    texts = {name: guard(lines[name]) for name in lines if name in ("folder", "file_img") or name not in COLUMNS}
+    saved = lines.assign(time=lines.time.dt.strftime(_TIME_FORMAT), **texts)
+    return saved.to_csv(index=False, lineterminator="\n").encode("utf-8-sig")

@@ -1,0 +1,94 @@
+"""The one place that counts what a build found, dropped and kept."""
+
+import shlex
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curate.curation.columns import REASONS
+
+_LINES_SHOWN = 20
+
+
+def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame) -> dict[str, Any]:
+    dropped, kept = ears.reason.value_counts(), ears.kept.to_numpy()
+    yielded = pd.DataFrame({"ears": np.bincount(ears.photo[kept], minlength=len(photos))})
+    by_subject = yielded.ears.groupby([photos.gender, photos.folder]).agg(["size", "sum"])
+    return {
+        "photos": len(photos),
+        "unreadable": {status: int(count) for status, count in photos.status.value_counts().items() if status != "ok"},
+        "photos_with_an_ear": int((photos.detections > 0).sum()),
+        "ears": len(ears),
+        "dropped": {reason: int(dropped.get(reason, 0)) for reason in REASONS},
+        "kept": int(kept.sum()),
+        "left": int((kept & (ears.side == "left")).sum()),
+        "right": int((kept & (ears.side == "right")).sum()),
+        "subjects": int(ears.folder[kept].nunique()),
+        "selected": int(ears.selected.sum()),
+        "reviewed": int(ears.reviewed.sum()),
+        "doubtful_owner": int(ears.photo[ears.owner_doubtful].nunique()),
+        "copies_elsewhere": int(photos.copy_elsewhere.sum()),
+        "by_gender": {gender: _yield(subjects) for gender, subjects in by_subject.groupby(level=0)},
+    }
+
+
+def _yield(subjects: pd.DataFrame) -> dict[str, float]:
+    """Kept ears per photo, as a mean over subjects with its 95% interval: one subject's photos are alike."""
+    rates = subjects["sum"] / subjects["size"]
+    return {
+        "subjects": len(subjects),
+        "photos": int(subjects["size"].sum()),
+        "kept": int(subjects["sum"].sum()),
+        "ears_per_photo": round(float(rates.mean()), 3),
+        "margin": round(float(1.96 * rates.std(ddof=0) / np.sqrt(len(rates))), 3),
+    }
+
+
+def summary(info: dict[str, Any], run: str) -> str:
+    """What the build prints when it is done."""
+    funnel = info["funnel"]
+    rows = [
+        ("photos", funnel["photos"]),
+        *((f"  not read: {status}", count) for status, count in funnel["unreadable"].items()),
+        ("  with an ear", funnel["photos_with_an_ear"]),
+        ("ears detected", funnel["ears"]),
+        *((f"  dropped: {reason} ({REASONS[reason]})", count) for reason, count in funnel["dropped"].items()),
+        ("kept", funnel["kept"]),
+        ("  left", funnel["left"]),
+        ("  right", funnel["right"]),
+        ("  selected for the final release", funnel["selected"]),
+    ]
+    lines = [f"{label:<56}{count:>10,}" for label, count in rows]
+    where = shlex.quote(run)
+    return "\n".join(
+        [
+            *lines,
+            "",
+            *warnings(info),
+            f"Report: {run}/report.html",
+            f"Next:   curate review {where}",
+            f"        curate export {where} --format csv --out release",
+            f"        curate train {where} --out runs/model",
+        ]
+    )
+
+
+def warnings(info: dict[str, Any]) -> list[str]:
+    found = []
+    if problem := info["selection"]["problem"]:
+        found.append(f"No final release: {problem}.")
+    if count := info["unmatched_decisions"]:
+        found.append(f"{count} review decisions fit no ear now; they are kept, and listed in unmatched_decisions.csv.")
+    if unknown := info["unmatched_exclusions"]:
+        nearest = info.get("nearest_names", {})
+        shown = [f"{line!r}" + (f" (did you mean {nearest[line]}?)" if nearest.get(line) else "") for line in unknown]
+        found.append(
+            f"{len(unknown)} lines of the exclusion list name nothing in this run: {', '.join(shown[:_LINES_SHOWN])}."
+        )
+    if count := info["funnel"]["copies_elsewhere"]:
+        fate = "are kept as released" if info["as_released"] else "are dropped as conflict until a reviewer keeps them"
+        found.append(f"{count} photos have a copy under another subject or split; their ears {fate}.")
+    if count := info["funnel"]["unreadable"].get("unreadable"):
+        found.append(f"{count} files or folders could not be opened; the next build tries them again.")
+    return found

@@ -1,0 +1,124 @@
+"""Gather the shards' measurements into the run's two tables, a few shards at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+
+import cv2
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from curate.curation import duplicates
+from curate.errors import InputError
+from curate.runs import schema, shards
+from curate.runs.run import BATCH_ROWS, EARS, IMAGES, Run
+from curate.runs.schema import conform
+from curate.sources import vggface2_tables
+
+
+def gather(run: Run, names: list[str], metadata: Mapping[str, bytes]) -> None:
+    """Write both tables, without verdicts."""
+    photos, count = [], 0
+    with run.writer(EARS, schema.EARS) as writer:
+        for rows in _batches(run, names):
+            first = rows["first"].to_numpy()
+            photos.append(rows.select([*schema.PHOTO_MEASURES.names, "shard"]).filter(first))
+            rows = rows.append_column("photo", pa.array(count + np.cumsum(first) - 1, pa.int32()))
+            writer.write_table(conform(rows.filter(rows["ear_id"].is_valid()), schema.EARS))
+            count += int(first.sum())
+    table = pa.concat_tables(photos).rename_columns({"photo_width": "width", "photo_height": "height"})
+    write_photos(run, table, metadata)
+
+
+def write_photos(run: Run, table: pa.Table, metadata: Mapping[str, bytes]) -> None:
+    """Add what needs the whole set, or VGGFace2's own tables, to the photos' measurements."""
+    photos = table.select(["split", "folder", "file_img", "perceptual_hash"]).to_pandas()
+    repeated = photos.duplicated(["split", "folder", "file_img"])
+    if repeated.any():
+        raise InputError(
+            f"the source holds {table['path'][int(repeated.idxmax())]} twice; give --root one copy of the data"
+        )
+    added = {"source_split": source_splits(photos, metadata)} | _from_metadata(photos, metadata)
+    added |= _copies(run, photos.assign(split=added["source_split"]), table.select(["path", "shard"]))
+    for name, values in added.items():
+        table = table.append_column(name, pa.array(values, from_pandas=True))
+    with run.writer(IMAGES, schema.IMAGES) as writer:
+        writer.write_table(conform(table, schema.IMAGES), BATCH_ROWS)
+
+
+def _batches(run: Run, names: Iterable[str]) -> Iterator[pa.Table]:
+    parts, size = [], 0
+    for name in names:
+        rows = shards.read(run, name, [*schema.PHOTO_MEASURES.names, *schema.EAR_MEASURES.names])
+        paths = rows["path"].to_numpy()
+        first = np.append(True, paths[1:] != paths[:-1])
+        parts.append(rows.append_column("shard", pa.repeat(name, len(rows))).append_column("first", pa.array(first)))
+        size += len(rows)
+        if size >= BATCH_ROWS // 4:
+            yield pa.concat_tables(parts).combine_chunks()
+            parts, size = [], 0
+    if parts:
+        yield pa.concat_tables(parts).combine_chunks()
+
+
+def source_splits(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> pd.Series:
+    """The split that each photo's path gives, or else VGGFace2's table; null if neither does."""
+    return photos.split.fillna(_identities(photos, metadata).split) if "identity_meta.csv" in metadata else photos.split
+
+
+def _identities(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> pd.DataFrame:
+    codes, folders = pd.factorize(photos.folder)
+    known = vggface2_tables.read_identities(metadata["identity_meta.csv"]).reindex(folders.str.lower())
+    return known.take(codes).set_axis(photos.index)
+
+
+def _from_metadata(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> dict[str, pd.Series]:
+    added = {"gender": _identities(photos, metadata).gender} if "identity_meta.csv" in metadata else {}
+    boxes = [
+        vggface2_tables.read_face_boxes(data, name) for name, data in metadata.items() if name.startswith("loose_bb")
+    ]
+    if boxes:
+        faces = pd.concat(boxes)
+        names = photos.folder + "/" + photos.file_img.str.replace(r"\.[^.]*$", "", regex=True)
+        found = pc.index_in(pa.array(names), pa.array(faces.index))
+        added |= {
+            name: pa.array(faces[column]).take(found).to_pandas()
+            for name, column in zip(schema.FACE, "xywh", strict=True)
+        }
+    return added
+
+
+def _copies(run: Run, photos: pd.DataFrame, places: pa.Table) -> dict[str, pd.Series]:
+    readable = photos.perceptual_hash.notna().to_numpy()
+    subjects = pd.factorize(photos.folder, sort=True)[0]
+    groups = np.full(len(photos), -1, np.int32)
+    groups[readable] = duplicates.copy_groups(
+        duplicates.as_words(photos.perceptual_hash[readable]),
+        subjects[readable],
+        partial(_agreements, run, places.filter(readable)),
+    )
+    copied = groups >= 0
+    homes = pd.Series(subjects * 4 + pd.factorize(photos.split)[0] + 1)[copied]
+    elsewhere = np.zeros(len(photos), bool)
+    elsewhere[copied] = homes.groupby(groups[copied]).transform("nunique") > 1
+    return {
+        "copy_group": pd.Series(groups, dtype="Int32").where(copied),
+        "copy_elsewhere": pd.Series(elsewhere),
+    }
+
+
+def _agreements(run: Run, places: pa.Table, first: np.ndarray, second: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(first))
+    for pairs in np.array_split(np.argsort(first), len(first) // 20_000 + 1):
+        jpegs = shards.thumbnails(run, places.take(np.column_stack([first[pairs], second[pairs]]).ravel()))
+        for pair, one, other in zip(pairs, jpegs[0::2], jpegs[1::2], strict=True):
+            if one and other:
+                a, b = (
+                    np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE))
+                    for jpeg in (one, other)
+                )
+                found[pair] = duplicates.agreement(a, b[:, ::-1].copy() if mirrored[pair] else b)
+            else:  # an excluded photo and its copies are erased together, and must stay together
+                found[pair] = one is other
+    return found

@@ -1,0 +1,94 @@
+"""The stored tables. `annotations/` describes them, and a test holds it to this file."""
+
+import pyarrow as pa
+
+from curate.curation.columns import ALIGNMENT, FACE
+
+FORMAT_VERSION = 1
+
+
+_PLACE = [("split", pa.string()), ("folder", pa.string()), ("file_img", pa.string())]
+
+PHOTO_MEASURES = pa.schema(
+    [
+        *_PLACE,
+        ("status", pa.string()),
+        ("photo_width", pa.int32()),
+        ("photo_height", pa.int32()),
+        ("detections", pa.int32()),
+        ("content_hash", pa.string()),
+        ("perceptual_hash", pa.string()),
+        ("bytes", pa.int64()),
+        ("path", pa.string()),
+    ]
+)
+EAR_MEASURES = pa.schema(
+    [
+        ("ear_id", pa.string()),
+        ("num_object", pa.int32()),
+        ("score", pa.float64()),
+        *((name, pa.int32()) for name in ("y", "x", "y2", "x2", "height", "width")),
+        *((name, pa.float64()) for name in ("ratio", "mask_per", "ear_nonear")),
+        ("model_side", pa.string()),
+        *((name, pa.float64()) for name in ("side_score", "angle", *ALIGNMENT)),
+        ("mask", pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())])),
+    ]
+)
+# A row per ear with its photo's measures, and one row without an ear for each photo that has none.
+SHARD = pa.schema(
+    [*PHOTO_MEASURES, *EAR_MEASURES, ("crop", pa.binary()), ("thumbnail", pa.binary()), ("erased", pa.bool_())]
+)
+
+IMAGES = pa.schema(
+    [
+        *(field.with_name(field.name.removeprefix("photo_")) for field in PHOTO_MEASURES),
+        ("source_split", pa.string()),
+        ("gender", pa.string()),
+        *((name, pa.int32()) for name in FACE),
+        ("copy_group", pa.int32()),
+        ("copy_elsewhere", pa.bool_()),
+        ("excluded", pa.bool_()),
+        ("shard", pa.string()),
+    ]
+)
+VERDICTS = pa.schema(
+    [
+        ("side", pa.string()),
+        ("kept", pa.bool_()),
+        ("reason", pa.string()),
+        ("selected", pa.bool_()),
+        ("reviewed", pa.bool_()),
+        ("owner_doubtful", pa.bool_()),
+        ("doubt", pa.float64()),
+    ]
+)
+EARS = pa.schema(
+    [
+        EAR_MEASURES[0],
+        *_PLACE,
+        *list(EAR_MEASURES)[1:],
+        *VERDICTS,
+        ("photo", pa.int32()),
+        ("shard", pa.string()),
+    ]
+)
+
+PAPER_COLUMNS = [
+    *("folder", "file_img", "num_object", "score", "y", "x", "y2", "x2"),
+    *("height", "width", "ratio", "mask_per", "ear_nonear"),
+]
+RELEASE_COLUMNS = [
+    *PAPER_COLUMNS,
+    *("ear_id", "split", "side", "side_score", "angle", *ALIGNMENT),
+    *("reviewed", "copy_elsewhere", "photo_width", "photo_height"),
+]
+
+
+def conform(table: pa.Table, wanted: pa.Schema) -> pa.Table:
+    """The table under this schema, with nulls in the columns that it lacks."""
+    present = set(table.column_names)
+    columns = [
+        table[field.name].cast(field.type) if field.name in present else pa.nulls(len(table), field.type)
+        for field in wanted
+    ]
+    return pa.Table.from_arrays(columns, schema=wanted)

@@ -1,0 +1,96 @@
+"""Shard files: every measurement and crop of some photos, committed by one rename."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from curate.errors import CurateError
+from curate.runs.run import Run
+from curate.runs.schema import SHARD, conform
+
+FOLDER = "shards"
+_ALWAYS_THERE = {"path", "folder", "file_img", "status", "ear_id", "crop", "erased"}
+
+
+class DamagedShardError(CurateError):
+    pass
+
+
+def stamps(run: Run) -> dict[str, str]:
+    """The run's shards by name, each with a stamp that changes when its file does."""
+    listing = run.listing(FOLDER) if run.exists(FOLDER) else {}
+    return {name.removesuffix(".parquet"): str(entry) for name, entry in listing.items() if name.endswith(".parquet")}
+
+
+def write(run: Run, name: str, table: pa.Table) -> None:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(
+        table,
+        buffer,
+        compression="none",
+        use_dictionary=False,
+        write_statistics=False,
+        write_page_checksum=True,
+    )
+    run.write(f"{FOLDER}/{name}.parquet", buffer.getvalue().to_pybytes())
+
+
+def from_rows(rows: list[dict[str, Any]]) -> pa.Table:
+    return pa.Table.from_pylist(rows, SHARD)
+
+
+def read(run: Run, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+    """These columns, or all of today's. One that the shard was written without is null."""
+    path = f"{FOLDER}/{name}.parquet"
+    wanted = pa.schema([SHARD.field(column) for column in columns or SHARD.names])
+    try:
+        source = pa.memory_map(run.join(path)) if run.is_local else pa.BufferReader(run.read(path))
+    except FileNotFoundError as error:
+        raise DamagedShardError(f"{path} is missing from {run}; run curate build again to redo it") from error
+    try:
+        file = pq.ParquetFile(source, page_checksum_verification=True)
+        stored = set(file.schema_arrow.names)
+        if not stored >= _ALWAYS_THERE:
+            raise pa.ArrowInvalid("not a shard's columns")
+        return conform(file.read([column for column in wanted.names if column in stored], use_threads=False), wanted)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise DamagedShardError(f"{path} in {run} is damaged; delete it and run curate build again") from error
+
+
+def remove(run: Run, name: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        run.fs.rm_file(run.join(f"{FOLDER}/{name}.parquet"))
+
+
+def crops(run: Run, ears: pd.DataFrame) -> Iterator[tuple[Any, bytes]]:
+    """Each row of `ears` (a named tuple) with its PNG, a shard at a time. Needs `ear_id` and `shard`."""
+    pngs: dict[str, pa.Scalar] = {}
+    current = None
+    for ear in ears.sort_values("shard", kind="stable").itertuples():
+        if ear.shard != current:
+            current, table = ear.shard, read(run, ear.shard, ["ear_id", "crop"])
+            pngs = dict(zip(table["ear_id"].to_pylist(), table["crop"], strict=True))
+        yield ear, pngs[ear.ear_id].as_py()
+
+
+def thumbnails(run: Run, photos: pa.Table) -> list[bytes | None]:
+    """The JPEG thumbnail of each row of `photos`, which needs `path` and `shard`. None once it is erased."""
+    found: dict[str, bytes | None] = {}
+    for name, paths in photos.to_pandas().groupby("shard").path:
+        table = read(run, name, ["path", "thumbnail"])
+        table = table.filter(pc.is_in(table["path"], pa.array(paths.tolist())))
+        found |= dict(zip(table["path"].to_pylist(), table["thumbnail"].to_pylist(), strict=True))
+    return [found[path] for path in photos["path"].to_pylist()]
+
+
+def erase(run: Run, name: str, paths: Collection[str]) -> None:
+    """Rewrite a shard without these photos' crops, masks and thumbnails."""
+    if all(row["erased"] for row in read(run, name, ["path", "erased"]).to_pylist() if row["path"] in paths):
+        return
+    blank = {"crop": None, "mask": None, "thumbnail": None, "erased": True}
+    write(run, name, from_rows([row | blank if row["path"] in paths else row for row in read(run, name).to_pylist()]))

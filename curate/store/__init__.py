@@ -1,1 +1,0 @@
-"""The run folder: schemas, Parquet, decisions and releases."""

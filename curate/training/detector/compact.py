@@ -1,0 +1,45 @@
+"""What the compact detector adds to the training loop."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from curate.errors import InputError
+from curate.evaluation.detection import average_precision
+from curate.inference.detect import CompactDetector
+from curate.nets.eager import EagerNetwork
+from curate.nets.mask_rcnn import Inspect, MaskRCNN, Search
+from curate.training.detector.windows import Windows
+from curate.training.fit_settings import FitSettings
+from curate.training.labelled_sets import DetectorAt, SplitSet, detect_all
+
+
+def windows(settings: FitSettings, sets: list[SplitSet]) -> Windows:
+    if settings.size[0] != settings.size[1] or settings.size[0] % 32:
+        raise InputError("a detector trains on square windows whose size is a multiple of 32")
+    shares = np.array([split.settings.share for split in sets])
+    low, high = settings.ear_heights
+    return Windows(
+        [split.train for split in sets],
+        shares / shares.sum(),
+        settings.size[0],
+        (low, high),
+        settings.background,
+    )
+
+
+def detector_in_training(net: MaskRCNN) -> Callable[[tuple[int, ...]], CompactDetector]:
+    device = net.prior.device
+    return partial(CompactDetector, EagerNetwork(Search(net), device), EagerNetwork(Inspect(net), device))
+
+
+def score_detector(detector: DetectorAt, sets: list[SplitSet]) -> dict[str, float]:
+    """Average precision on the held-out photos of each set that people labelled."""
+    figures = {}
+    for split in sets:
+        if split.validation and split.settings.format != "unlabelled":
+            found = detect_all(split.validation, detector(split.settings.search_sizes))
+            for name, value in average_precision(split.validation, found).items():
+                figures[f"{split.settings.images.as_posix()}/{name}"] = value
+    return figures
