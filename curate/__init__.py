@@ -1,21 +1,77 @@
 """Turn a face dataset into a clean, labelled ear dataset, and train ear recognition on it."""
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from curate.errors import CurateError, InputError
 from curate.version import __version__
 
 if TYPE_CHECKING:
+    from curate.ear_sets.dataset import EarDataset
+    from curate.engine.building import build
+    from curate.engine.export_settings import ExportSettings
+    from curate.engine.exporting import export
+    from curate.engine.settings import BuildSettings
     from curate.evaluation.ear_model import EarModel
-
-
-__all__ = ["EarModel", "__version__"]
+    from curate.evaluation.settings import VerifySettings
+    from curate.evaluation.verification import verify
+    from curate.inference.finding import Ear, find_ears
+    from curate.reviewing.session import review
+    from curate.reviewing.settings import ReviewSettings
+    from curate.runs.opening import open_run
+    from curate.runs.run import Run
+    from curate.training.experiment_settings import ExperimentSettings
+    from curate.training.experiments import run_experiment
+    from curate.training.fit_settings import FitSettings
+    from curate.training.fitting import fit
+    from curate.training.recognition import train_recogniser
+    from curate.training.train_settings import TrainSettings
 
 # Each name is imported when it is first used, since PyTorch alone takes seconds.
-_HOMES = {"EarModel": "curate.evaluation.ear_model"}
+_HOMES = {
+    "BuildSettings": "engine.settings",
+    "Ear": "inference.finding",
+    "EarDataset": "ear_sets.dataset",
+    "EarModel": "evaluation.ear_model",
+    "ExperimentSettings": "training.experiment_settings",
+    "ExportSettings": "engine.export_settings",
+    "FitSettings": "training.fit_settings",
+    "ReviewSettings": "reviewing.settings",
+    "Run": "runs.run",
+    "TrainSettings": "training.train_settings",
+    "VerifySettings": "evaluation.settings",
+    "build": "engine.building",
+    "export": "engine.exporting",
+    "find_ears": "inference.finding",
+    "fit": "training.fitting",
+    "open_run": "runs.opening",
+    "review": "reviewing.session",
+    "run_experiment": "training.experiments",
+    "train_recogniser": "training.recognition",
+    "verify": "evaluation.verification",
+}
+__all__ = [
+    "BuildSettings", "CurateError", "Ear", "EarDataset", "EarModel", "ExperimentSettings", "ExportSettings",
+    "FitSettings", "InputError", "ReviewSettings", "Run", "TrainSettings", "VerifySettings", "__version__", "build",
+    "export", "find_ears", "fit", "open_run", "review", "run_experiment", "train_recogniser", "verify",
+]  # fmt: skip
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'curate' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'curate' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"curate.{_HOMES[name]}"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the command `curate.build` would otherwise put its module in the place of the function."""
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *__all__})
+
+
+sys.modules[__name__].__class__ = _Package

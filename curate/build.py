@@ -17,8 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             start_importing()
         from curate.engine.building import build
         from curate.runs.funnel import summary
+        from curate.runs.record import DecidedRecord
 
-        print(summary(build(settings), settings.out_url))
+        print(summary(DecidedRecord.model_validate(build(settings)), settings.out_url))
 
     return run_command(work)
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterator
 from curate.errors import CurateError
 
 INTERRUPTED = 130
+PROGRESS_LOG = "curate.progress"  # goes to stderr; the rest of the log goes to stdout
 
 
 def run_command(work: Callable[[], object]) -> int:
     """Run a command's work and return its exit status. An expected failure is one line on stderr."""
     try:
-        with _log_on_stdout():
+        with _showing_the_log():
             work()
     except KeyboardInterrupt:
         return _interrupted()
@@ -39,14 +40,17 @@ def _interrupted() -> int:
 
 
 @contextlib.contextmanager
-def _log_on_stdout() -> Iterator[None]:
+def _showing_the_log() -> Iterator[None]:
     """The library logs what it does; a command shows that to its user."""
-    logger, handler = logging.getLogger("curate"), logging.StreamHandler(sys.stdout)
-    level = logger.level
-    logger.addHandler(handler)
+    logger = logging.getLogger("curate")
+    out, err = logging.StreamHandler(sys.stdout), logging.StreamHandler(sys.stderr)
+    out.addFilter(lambda entry: entry.name != PROGRESS_LOG)
+    err.addFilter(lambda entry: entry.name == PROGRESS_LOG)
+    level, handlers = logger.level, logger.handlers
+    logger.handlers = [*handlers, out, err]
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)  # once under torchrun
     try:
         yield
     finally:
-        logger.removeHandler(handler)
+        logger.handlers = handlers
         logger.setLevel(level)

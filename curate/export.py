@@ -14,9 +14,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         settings = parse(ExportSettings, "export", argv, positional=["run"])
         from curate.engine.exporting import export
         from curate.runs.funnel import warnings
+        from curate.runs.record import DecidedRecord
 
         count, info = export(settings)
-        print(f"Wrote {count:,} ears to {settings.out}", *warnings(info), sep="\n")
+        print(f"Wrote {count:,} ears to {settings.out}", *warnings(DecidedRecord.model_validate(info)), sep="\n")
 
     return run_command(work)
 

@@ -1,13 +1,15 @@
 """Typed settings, read from a TOML recipe and the command line."""
 
 import argparse
+import sys
 import tomllib
 import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NoReturn, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
 
 from curate.errors import InputError
 from curate.text import read_text
@@ -18,6 +20,10 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
     alternatives: ClassVar[tuple[set[str], ...]] = ()  # groups of fields that say one thing in different ways
+
+    def whole(self) -> Self:
+        """The same settings with every one counted as given, so that no default recipe fills them in."""
+        return self.model_validate(dict(self))
 
     @field_validator("*", mode="before")
     @classmethod
@@ -63,35 +69,56 @@ def parse(
     command: str,
     argv: Sequence[str] | None = None,
     positional: Sequence[str] = (),
-    default_recipe: Callable[[dict[str, Any]], dict[str, Any]] = lambda given: {},
+    usual: Callable[[], dict[str, Any]] | None = None,
 ) -> S:
     """Read settings from `--config`, then from the options, which override it.
 
-    A list or tuple field is a repeatable option. A field of nested settings is for recipes only.
+    `usual` is for a command that takes a recipe of its own where there is no `--config`. It gives that recipe's
+    values, for the help.
     """
+    asks_for_help = bool({"-h", "--help"} & set(sys.argv[1:] if argv is None else argv))
+    parser = _parser(kind, command, positional, usual() if usual and asks_for_help else {})
+    given = {key: value for key, value in vars(parser.parse_args(argv)).items() if value not in (None, [])}
+    if "config" not in given:
+        return validate(kind, given)
+    recipe = read_recipe(given.pop("config"))
+    settings = validate(kind, overridden(kind, recipe, given))
+    return validate(kind, dict(settings)) if usual else settings
+
+
+def _parser(kind: type[Settings], command: str, positional: Sequence[str], usual: dict[str, Any]) -> _Parser:
+    """A list or tuple field is a repeatable option. A field of nested settings is for recipes only."""
     parser = _Parser(prog=f"curate {command}", description=kind.__doc__, allow_abbrev=False)
     parser.add_argument("--config", metavar="FILE.toml", help="A recipe; options override it.")
     for name, field in kind.model_fields.items():
-        annotation: Any = field.annotation
-        if get_origin(annotation) in (Union, types.UnionType):
-            annotation = get_args(annotation)[0]
-        many = get_origin(annotation) in (list, tuple)
-        item = get_args(annotation)[0] if many else annotation
+        item, is_repeatable = _item_type(field.annotation)
         if isinstance(item, type) and issubclass(item, BaseModel):
             continue
-        shown = not field.is_required() and not field.default_factory and field.default not in (None, (), [])
-        text = (field.description or "") + (f" (default: {field.default})" if shown else "")
-        keywords: dict[str, Any] = {"help": text.replace("%", "%%")}
+        keywords: dict[str, Any] = {"help": _help(field, usual.get(name)).replace("%", "%%")}
         if get_origin(item) is Literal:
             keywords["metavar"] = "|".join(map(str, get_args(item)))
         if name in positional:
-            parser.add_argument(name, nargs="*" if many else "?", **keywords)
+            parser.add_argument(name, nargs="*" if is_repeatable else "?", **keywords)
         else:
-            action: Any = argparse.BooleanOptionalAction if item is bool else "append" if many else "store"
+            action: Any = argparse.BooleanOptionalAction if item is bool else "append" if is_repeatable else "store"
             parser.add_argument("--" + name.replace("_", "-"), action=action, **keywords)
-    given = {key: value for key, value in vars(parser.parse_args(argv)).items() if value not in (None, [])}
-    recipe = read_recipe(given.pop("config")) if "config" in given else default_recipe(given)
-    return validate(kind, overridden(kind, recipe, given))
+    return parser
+
+
+def _item_type(annotation: Any) -> tuple[Any, bool]:
+    """The type of one value of a field, and whether it takes several."""
+    if get_origin(annotation) in (Union, types.UnionType):
+        annotation = get_args(annotation)[0]
+    is_repeatable = get_origin(annotation) in (list, tuple)
+    return (get_args(annotation)[0] if is_repeatable else annotation), is_repeatable
+
+
+def _help(field: FieldInfo, usual: Any) -> str:
+    has_default = not field.is_required() and not field.default_factory and field.default not in (None, (), [])
+    defaults = [str(field.default)] if has_default else []
+    if usual is not None and usual != field.default:
+        defaults = [str(usual), *(f"with --config: {default}" for default in defaults)]
+    return (field.description or "") + (f" (default: {'; '.join(defaults)})" if defaults else "")
 
 
 def overridden(kind: type[Settings], recipe: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

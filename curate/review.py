@@ -13,8 +13,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         settings = parse(ReviewSettings, "review", argv, positional=["run"])
         from curate.reviewing.session import review
+        from curate.runs.funnel import warnings
+        from curate.runs.run import Run
 
         review(settings)
+        record = Run(settings.run).decided()
+        print(
+            f"{record.funnel['reviewed']:,} ears reviewed; {record.funnel['kept']:,} kept.", *warnings(record), sep="\n"
+        )
 
     return run_command(work)
 

@@ -13,7 +13,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         from curate.training.recogniser.default_recipe import default_recipe
         from curate.training.train_settings import TrainSettings
 
-        settings = parse(TrainSettings, "train", argv, positional=["inputs"], default_recipe=default_recipe)
+        settings = parse(
+            TrainSettings,
+            "train",
+            argv,
+            positional=["inputs"],
+            usual=lambda: default_recipe({}).values | {"aligner": None},
+        )
         from curate.training.recognition import train_recogniser
 
         train_recogniser(settings)

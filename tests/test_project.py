@@ -9,12 +9,14 @@ import pytest
 from curate.__main__ import COMMANDS
 from curate.curation.columns import REASONS
 from curate.engine.settings import BuildSettings
+from curate.nets import zoo
 from curate.options import read_recipe, validate
 from curate.runs import schema
 from curate.training.fit_settings import FitSettings
 from curate.training.train_settings import TrainSettings
 from tests.kit import CLONE, curate, ears_of
 
+KINDS = {"detect": "detector", "ear-classifier": "ear-classifier", "side": "side", "aligner": "aligner"}
 RECIPES = sorted([*CLONE.glob("pipelines/*.toml"), *CLONE.glob("models/*/*.toml")])
 
 
@@ -36,7 +38,10 @@ def test_every_recipe_is_valid(path):
     if "cells" in recipe:
         assert curate("experiment", path, "--check").count("seed 0") == len(recipe["cells"])
     elif "sets" in recipe:
-        assert validate(FitSettings, recipe | {"kind": "side", "out": "unused"}).sets
+        (kind,) = (kind for word, kind in KINDS.items() if word in f"{path.parent.name}/{path.stem}")
+        assert validate(FitSettings, recipe | {"kind": kind, "out": "unused"}).kind == kind
+        if recipe.get("backend") != "detectron2":
+            assert any(zoo.create(kind, recipe.get("backbone", "mobilenet")).parameters())
     elif "source" in recipe:
         assert validate(BuildSettings, recipe).rules == BuildSettings().rules
     else:
@@ -114,8 +119,14 @@ def test_the_wheel_runs_the_demo_outside_the_clone(tmp_path):
         "curate_pipelines",
         "curate_annotations",
     }
-    for name in ("reviewing/plugins/decisions/fiftyone.yml", "exports/dataset_card.md", "evaluation/report.html"):
+    for name in (
+        "reviewing/plugins/decisions/fiftyone.yml",
+        "exports/dataset_card.md",
+        "evaluation/report.html",
+        "py.typed",
+    ):
         assert (tmp_path / "site/curate" / name).exists()
+    assert (tmp_path / "site/bin/earcurate").exists()
     subprocess.run(
         [sys.executable, "-m", "curate.build", "--source", "demo", "--workers", "1"],
         check=True,

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from curate.runs import gathering, schema, shards
 from curate.runs.run import BATCH_ROWS, EARS, IMAGES, Run
+from curate.sources.vggface2_tables import VGGFace2Tables
 
 PHOTOS_PER_SUBJECT, EARS_PER_PHOTO, TEST_SHARE = 363, 3 / 3.3, 500 / 9131
 _STAGED = "generated.parquet"
@@ -50,13 +51,13 @@ def generate(real: Run, run: Run, count: int) -> None:
             if sum(map(len, waiting)) >= BATCH_ROWS // 4 or start + len(photos) >= count:
                 ear_writer.write_table(pa.concat_tables(waiting))
                 waiting = []
-    run.write_info(real.info())
+    run.write_record(real.record())
 
 
 def find_copies(run: Run) -> None:
     """The whole-set step that follows measuring."""
     with run.parquet(_STAGED) as file:
-        gathering.write_photos(run, file.read(), {})
+        gathering.write_photos(run, file.read(), VGGFace2Tables())
 
 
 def _with(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:

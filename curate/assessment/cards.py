@@ -17,9 +17,10 @@ from curate.curation.geometry import cut, overlaps
 from curate.ear_sets.opening import open_set
 from curate.engine.building import build
 from curate.engine.settings import BuildSettings
-from curate.errors import InputError
 from curate.evaluation.alignment import alignment_errors
 from curate.evaluation.detection import average_precision
+from curate.files import outputs
+from curate.files.pixels import as_pixels
 from curate.files.spreadsheet import read_sheet
 from curate.inference.detect import Detection
 from curate.inference.models import load_aligner, load_side_classifier
@@ -36,8 +37,7 @@ Figures = dict[str, Any]
 
 
 def assess(settings: AssessSettings) -> Figures:
-    if settings.out.exists() and any(settings.out.iterdir()) and not (settings.out / "builds").is_dir():
-        raise InputError(f"{settings.out} holds something other than an assessment; choose another --out")
+    outputs.claim(settings.out, outputs.ASSESSMENT)
     (settings.out / "builds").mkdir(parents=True, exist_ok=True)
     assessment = Assessment(settings)
     figures = {part: getattr(assessment, part)() for part in settings.part or get_args(Part)}
@@ -71,7 +71,11 @@ class Assessment:
     def _build(self, name: str, root: Path, source: str = "folder") -> pd.DataFrame:
         models = self.settings.model_dump(include={"detector", "ear_classifier", "side", "aligner"})
         out = self.settings.out / "builds" / name
-        build(BuildSettings.model_validate({"source": source, "root": str(root), "out": str(out)} | models))
+        build(
+            BuildSettings.model_validate(
+                {"source": source, "root": str(root), "out": str(out), "reset_rules": True} | models
+            )
+        )
         ears = Run(out).frame(EARS)
         return ears.assign(stem=ears.file_img.str.replace(r"\.\w+$", "", regex=True))
 
@@ -193,9 +197,7 @@ class Assessment:
         for number, (path, box) in enumerate(heads * 3):
             others = [head for head in heads if head[0].parent != path.parent]
             other, other_box = others[rng.integers(len(others))]
-            scene, *truth[str(number)] = scenes.with_stranger(
-                rng, labelled.read_photo(path), box, labelled.read_photo(other), other_box
-            )
+            scene, *truth[str(number)] = scenes.with_stranger(rng, as_pixels(path), box, as_pixels(other), other_box)
             scenes.save(scene, folder / str(number) / "scene.png")
         own, strangers = [], []
         for name, found in self._build("strangers", folder).groupby("folder"):
@@ -214,7 +216,7 @@ class Assessment:
     def side(self) -> Figures:
         classifier, figures = load_side_classifier(self.settings.side), {}
         for name in ("awe", "ami"):
-            ears = open_set(f"{name}={self.data / name}", training=False)
+            ears = open_set(f"{name}={self.data / name}", split="test")
             right = np.concatenate(
                 [ears.table.side[batch.rows] == classifier(batch.crops)[0] for batch in ears.batches()]
             )
@@ -244,9 +246,9 @@ class Assessment:
         tiles = [ear_pixels(ear, png, aligned=False) for ear, png in shards.crops(run, drawn)]
         for start in range(0, len(tiles), 180):
             scenes.save(scenes.sheet(tiles[start : start + 180]), self.settings.out / f"kept-{start // 180 + 1}.png")
-        funnel = run.info()["funnel"]
+        funnel = dict(run.funnel)
         return funnel | {
-            "kept per photo": funnel["kept"] / funnel["photos"],
+            "kept per photo": run.funnel["kept"] / run.funnel["photos"],
             "subjects on the sheets": drawn.folder.nunique(),
         }
 

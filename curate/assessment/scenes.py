@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from curate.curation.geometry import Box, resize
-from curate.sources.labelled import read_photo
+from curate.files.pixels import as_pixels
 
 
 def stage(paths: Iterable[Path], folder: Path, change: Callable[[np.ndarray], np.ndarray] | None = None) -> Path:
@@ -15,7 +15,7 @@ def stage(paths: Iterable[Path], folder: Path, change: Callable[[np.ndarray], np
     for path in paths:
         target = folder / path.parent.name / path.name
         if change:
-            save(change(read_photo(path)), target.with_suffix(".png"))
+            save(change(as_pixels(path)), target.with_suffix(".png"))
         elif not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             target.symlink_to(path.resolve())

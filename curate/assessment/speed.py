@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import signal
 import subprocess
 import sys
@@ -16,6 +17,8 @@ import psutil
 from curate.assessment.settings import BenchmarkSettings
 from curate.errors import CurateError, InputError
 from curate.sources.labelled import photo_paths
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def timed(*arguments: object, until: str | None = None) -> Cost:
 
 
 def benchmark(settings: BenchmarkSettings) -> None:
-    print(f"{psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB", flush=True)
+    log.info(f"{psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB")
     with tempfile.TemporaryDirectory(prefix="curate-benchmark-") as scratch:
         {"build": _beside_reference, "workers": _workers, "photos": _photos, "table": _table, "pairs": _pairs}[
             settings.kind
@@ -58,7 +61,7 @@ def benchmark(settings: BenchmarkSettings) -> None:
 def _build(settings: BenchmarkSettings, label: str, root: Path, out: Path, *options: object) -> tuple[Cost, float]:
     cost = timed("-m", "curate.build", "--root", root, "--out", out, "--device", settings.device, *options)
     photos = json.loads((out / "run.json").read_bytes())["funnel"]["photos"]
-    print(f"{label:<28}{cost}; {photos:,} photos, {photos / cost.seconds:.1f} photos/s", flush=True)
+    log.info(f"{label:<28}{cost}; {photos:,} photos, {photos / cost.seconds:.1f} photos/s")
     return cost, photos / cost.seconds
 
 
@@ -71,7 +74,7 @@ def _beside_reference(settings: BenchmarkSettings, scratch: Path) -> None:
     info = json.loads((scratch / "run" / "run.json").read_bytes())
     stages = info["last_build"]["worker_seconds"] | {"tables and report": info["last_build"]["driver_seconds"]}
     for stage, seconds in stages.items():
-        print(f"  {stage:<26}{1000 * seconds / info['funnel']['photos']:7.2f} ms a photo")
+        log.info(f"  {stage:<26}{1000 * seconds / info['funnel']['photos']:7.2f} ms a photo")
     paths = photo_paths(settings.root)
     for short_side, count in ((800, settings.reference_photos), (256, 5 * settings.reference_photos)):
         sample = paths[:: max(1, len(paths) // count)][:count]
@@ -87,17 +90,16 @@ def _beside_reference(settings: BenchmarkSettings, scratch: Path) -> None:
         if done.returncode:
             raise CurateError(f"the reference failed: {done.stderr[-400:]}")
         reference = float(done.stdout.split()[-1])
-        print(
+        log.info(
             f"detectron2 R101 at {short_side}: {reference:.3f} photos/s on {len(sample)} photos; "
-            f"the build is {rate / reference:.0f}× that",
-            flush=True,
+            f"the build is {rate / reference:.0f}× that"
         )
 
 
 def _workers(settings: BenchmarkSettings, scratch: Path) -> None:
     _, alone = _build(settings, "one worker", settings.root, scratch / "one", "--workers", 1)
     _, together = _build(settings, "all workers", settings.root, scratch / "all")
-    print(f"speed-up: {together / alone:.2f}×")
+    log.info(f"speed-up: {together / alone:.2f}×")
 
 
 def _photos(settings: BenchmarkSettings, scratch: Path) -> None:
@@ -107,7 +109,7 @@ def _photos(settings: BenchmarkSettings, scratch: Path) -> None:
             (scratch / "photos" / f"{subject.name}-{copy}").symlink_to(subject.resolve())
     once, _ = _build(settings, "the photos", settings.root, scratch / "once")
     tenfold, _ = _build(settings, "ten times the photos", scratch / "photos", scratch / "tenfold")
-    print(f"time: {tenfold.seconds / once.seconds:.2f}×; memory: {tenfold.total / once.total:.2f}×")
+    log.info(f"time: {tenfold.seconds / once.seconds:.2f}×; memory: {tenfold.total / once.total:.2f}×")
 
 
 def _table(settings: BenchmarkSettings, scratch: Path) -> None:
@@ -128,18 +130,19 @@ def _table(settings: BenchmarkSettings, scratch: Path) -> None:
         "changing a threshold": (*decide, "--min-ear-score", 0.85),
         "CSV export": ("-m", "curate.export", run, "--out", scratch / "release"),
     }.items():
-        print(f"{label:<28}{timed(*arguments)}", flush=True)
+        log.info(f"{label:<28}{timed(*arguments)}")
     funnel = json.loads((run / "run.json").read_bytes())["funnel"]
-    print(", ".join(f"{funnel[name]:,} {name}" for name in ("photos", "ears", "kept", "selected")))
+    log.info(", ".join(f"{funnel[name]:,} {name}" for name in ("photos", "ears", "kept", "selected")))
     for label, folder in (("opening a review", run), ("the same on the real run", real)):
-        print(
-            f"{label:<28}{timed('-m', 'curate.review', folder, '--no-browser', '--port', 0, until='ears to review')}",
-            flush=True,
+        log.info(
+            f"{label:<28}{timed('-m', 'curate.review', folder, '--no-browser', '--port', 0, until='ears to review')}"
         )
 
 
 def _pairs(settings: BenchmarkSettings, scratch: Path) -> None:
-    print(f"{'28,412 ears of 164 subjects':<28}{timed('-c', f'import {__name__}; {__name__}.score_generated_pairs()')}")
+    log.info(
+        f"{'28,412 ears of 164 subjects':<28}{timed('-c', f'import {__name__}; {__name__}.score_generated_pairs()')}"
+    )
 
 
 def score_generated_pairs() -> None:

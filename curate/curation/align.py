@@ -1,6 +1,7 @@
 """The symmetry paper's alignment: segment a crop, find the ear's long axis, turn it upright, cut it out."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -19,6 +20,13 @@ class Alignment:
     bottom: tuple[float, float]
     centre: tuple[float, float]  # of the turned rectangle around the ear
     size: tuple[float, float]  # its width and height
+
+    @classmethod
+    def from_stored(cls, values: Sequence[float], corner: Sequence[int]) -> "Alignment":
+        """From the values of `columns.ALIGNMENT`, which are in the photo, for the crop that starts at `corner`."""
+        pairs = np.array(values).reshape(4, 2)
+        pairs[:3] -= corner
+        return cls(*map(tuple, pairs.tolist()))
 
     @property
     def angle(self) -> float:

@@ -10,7 +10,7 @@ REASONS = {
     "ratio": "too flat or too narrow",
     "owner": "someone else's ear",
     "duplicate": "a copy of another photo",
-    "conflict": "also under another subject or split",
+    "conflict": "under two subjects or splits",
 }
 BOX = ["x", "y", "x2", "y2"]
 FACE = ["face_x", "face_y", "face_width", "face_height"]

@@ -19,6 +19,9 @@ SURE_DISTANCE, SUBJECT_DISTANCE, SET_DISTANCE = 12, 64, 40
 MIN_AGREEMENT, MIN_FAR_AGREEMENT, FAR_DISTANCE = 0.82, 0.92, 56
 _ODD_COLUMNS = np.uint64(0x5555555555555555)  # mirroring negates the odd horizontal frequencies
 _BANDS, _BAND_BITS, _SUBJECT_BAND_BITS, _NEIGHBOURS = 16, 24, 8, 8
+# The even horizontal frequencies, without the lowest, which most faces share, and the highest, which noise flips.
+_STEADY_BITS = [row * 16 + column for row in range(14) for column in range(0, 16, 2) if row + column > 1]
+Links = tuple[np.ndarray, np.ndarray]  # the two photos of each pair
 # For pairs of photo numbers, and whether each second one is mirrored: the `agreement` of their thumbnails.
 Confirm = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -69,50 +72,74 @@ def distance(first: np.ndarray, second: np.ndarray, mirrored: bool = True) -> np
 
 
 def copy_groups(words: np.ndarray, subjects: np.ndarray, confirm: Confirm | None = None) -> np.ndarray:
-    """A group number for each photo that has a copy, else -1.
-
-    Photos are sorted by a sample of the bits that mirroring leaves alone, and compared with their next
-    few neighbours only. That is repeated with other samples, over the whole set and within each subject.
-    """
+    """A group number for each photo that has a copy, else -1."""
     order = np.lexsort(words.T)  # so that the result does not depend on the photos' order
-    words, subjects = words[order], subjects[order].astype(np.uint64)
-    same = np.flatnonzero((words[1:] == words[:-1]).all(1))
-    links: list[tuple[np.ndarray, np.ndarray]] = [(same, same + 1)]
-    octets = np.ascontiguousarray(words.view(np.uint8).T)
-    even = [row * 16 + column for row in range(14) for column in range(0, 16, 2) if row + column > 1]
-    rng = np.random.default_rng(0)
-    for band in range(2 * _BANDS):
-        within_subject = band % 2
-        sample = np.zeros(len(words), np.uint32)
-        for bit in rng.choice(even, _SUBJECT_BAND_BITS if within_subject else _BAND_BITS, replace=False).tolist():
-            sample = sample << 1 | (octets[bit // 8] >> (7 - bit % 8)) & 1
-        keys = subjects << _SUBJECT_BAND_BITS | sample if within_subject else sample.astype(np.uint64)
-        packed = np.sort(keys << 32 | np.arange(len(words), dtype=np.uint64))
-        keys, ranked = packed >> 32, packed.astype(np.uint32)
-        for step in range(1, _NEIGHBOURS + 1):
-            pairs = np.flatnonzero(keys[step:] == keys[:-step])
-            first, second = ranked[pairs], ranked[pairs + step]
-            close = distance(words[first], words[second]) <= (SUBJECT_DISTANCE if within_subject else SET_DISTANCE)
-            links.append((first[close], second[close]))
-        if band % 4 == 3:
-            links = [_unique_links(links)]
-    first, second = _unique_links(links)
+    words = words[order]
+    first, second = _proposals(words, subjects[order].astype(np.uint64))
     apart = distance(words[first], words[second])
-    copies = apart <= SURE_DISTANCE
-    labels = _components(len(words), first[copies], second[copies])
-    if confirm:  # one look at each pair of groups is enough
-        ends = pd.DataFrame({"apart": apart, "first": first, "second": second, "a": labels[first], "b": labels[second]})
-        looks = ends[ends.a != ends.b].sort_values(["apart", "first", "second"]).drop_duplicates(["a", "b"]).index
-        mirrored = distance(words[first[looks]], words[second[looks]], mirrored=False) > apart[looks]
+    is_copy = apart <= SURE_DISTANCE
+    labels = _components(len(words), first[is_copy], second[is_copy])
+    if confirm:
+        looks = _closest_between_groups(first, second, apart, labels)
+        one, other = first[looks], second[looks]
+        is_mirrored = distance(words[one], words[other], mirrored=False) > apart[looks]
         needed = np.where(apart[looks] <= FAR_DISTANCE, MIN_AGREEMENT, MIN_FAR_AGREEMENT)
-        copies[looks] = confirm(order[first[looks]], order[second[looks]], mirrored) >= needed
-        labels = _components(len(words), first[copies], second[copies])
+        is_copy[looks] = confirm(order[one], order[other], is_mirrored) >= needed
+        labels = _components(len(words), first[is_copy], second[is_copy])
     groups = np.empty(len(words), np.int32)
     groups[order] = np.where(np.bincount(labels)[labels] > 1, labels, -1)
     return groups
 
 
-def _unique_links(links: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+def _proposals(words: np.ndarray, subjects: np.ndarray) -> Links:
+    """Pairs of sorted hashes that are close, found without comparing all pairs.
+
+    Photos are sorted by a band, a sample of the bits that mirroring leaves alone, and compared with their next few
+    neighbours only. That is repeated with other bands, by turns over the whole set and within each subject.
+    """
+    same = np.flatnonzero((words[1:] == words[:-1]).all(1))
+    links: list[Links] = [(same, same + 1)]
+    octets = np.ascontiguousarray(words.view(np.uint8).T)
+    rng = np.random.default_rng(0)
+    for turn in range(_BANDS):
+        keys = _band(octets, _BAND_BITS, rng)
+        links += _close_neighbours(words, keys, SET_DISTANCE)
+        keys = subjects << _SUBJECT_BAND_BITS | _band(octets, _SUBJECT_BAND_BITS, rng)
+        links += _close_neighbours(words, keys, SUBJECT_DISTANCE)
+        if turn % 2:  # the same pairs keep coming, and would fill the memory
+            links = [_unique_links(links)]
+    return _unique_links(links)
+
+
+def _band(octets: np.ndarray, bits: int, rng: np.random.Generator) -> np.ndarray:
+    """A random few of each hash's bits, as a number. `octets` has a row for each byte of the hashes."""
+    band = np.zeros(octets.shape[1], np.uint32)
+    for bit in rng.choice(_STEADY_BITS, bits, replace=False).tolist():
+        band = band << 1 | (octets[bit // 8] >> (7 - bit % 8)) & 1
+    return band.astype(np.uint64)
+
+
+def _close_neighbours(words: np.ndarray, keys: np.ndarray, most_apart: int) -> list[Links]:
+    """Of the photos that share a key, each with its next few, where their hashes are close."""
+    packed = np.sort(keys << 32 | np.arange(len(words), dtype=np.uint64))  # far quicker than an argsort
+    keys, ranked = packed >> 32, packed.astype(np.uint32)
+    links = []
+    for step in range(1, _NEIGHBOURS + 1):
+        sharing = np.flatnonzero(keys[step:] == keys[:-step])
+        first, second = ranked[sharing], ranked[sharing + step]
+        is_close = distance(words[first], words[second]) <= most_apart
+        links.append((first[is_close], second[is_close]))
+    return links
+
+
+def _closest_between_groups(first: np.ndarray, second: np.ndarray, apart: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Which links to look at: one look at each pair of groups is enough."""
+    links = pd.DataFrame({"apart": apart, "first": first, "second": second, "a": labels[first], "b": labels[second]})
+    between = links[links.a != links.b].sort_values(["apart", "first", "second"])
+    return between.drop_duplicates(["a", "b"]).index.to_numpy()
+
+
+def _unique_links(links: list[Links]) -> Links:
     first, second = (np.concatenate(ends).astype(np.int64) for ends in zip(*links, strict=True))
     packed = pd.unique(first << 32 | second)
     return packed >> 32, packed & 0xFFFFFFFF

@@ -9,6 +9,9 @@ from curate.curation.settings import Rules
 
 DOUBTFUL_SIDE = 0.9
 BORDERLINE = 0.15  # of the ear score, either side of its threshold
+_DOUBT_REACH = 0.2  # of the ear score from its threshold, at which no doubt is left
+_FLAGGED_DOUBT = 0.9
+NO_DECISIONS = pd.DataFrame(columns=["decision", "side"], index=pd.Index([], dtype=int))
 
 
 def verdicts(
@@ -34,14 +37,10 @@ def verdicts(
     corrected = standing.side.dropna()
     left[corrected.index] = corrected == "left"
 
-    near_threshold = 1 - np.abs(ears.ear_nonear.to_numpy() - rules.min_ear_score) / 0.2
-    for name in failures.keys() & {"size", "mask", "ratio"}:  # then the score does not decide
-        near_threshold[failures[name]] /= 2
-    unsure_side = np.where(codes < 0, 2 * (1 - ears.side_score.to_numpy()), 0)
     reasons = pd.Categorical.from_codes(codes, names)
     conflicting = reasons == "conflict"
-    flagged = 0.9 * (owner_doubtful | conflicting)
-    doubt = np.maximum.reduce([near_threshold, unsure_side, flagged]).clip(0, 1) * (~reviewed | conflicting)
+    doubt = _doubt(ears, rules, failures, kept=codes < 0, flagged=owner_doubtful | conflicting)
+    doubt *= ~reviewed | conflicting
     return pd.DataFrame(
         {
             "side": pd.Categorical.from_codes(left.astype(np.int8), ["right", "left"]),
@@ -52,6 +51,17 @@ def verdicts(
             "doubt": doubt.round(3),
         }
     )
+
+
+def _doubt(
+    ears: pd.DataFrame, rules: Rules, failures: dict[str, np.ndarray], kept: np.ndarray, flagged: np.ndarray
+) -> np.ndarray:
+    """From 0 to 1: how much a person's look could change."""
+    near_threshold = 1 - np.abs(ears.ear_nonear.to_numpy() - rules.min_ear_score) / _DOUBT_REACH
+    for name in failures.keys() & {"size", "mask", "ratio"}:  # then the score does not decide
+        near_threshold[failures[name]] /= 2
+    unsure_side = np.where(kept, 2 * (1 - ears.side_score.to_numpy()), 0)
+    return np.maximum.reduce([near_threshold, unsure_side, _FLAGGED_DOUBT * flagged]).clip(0, 1)
 
 
 def _in_conflict(photo: np.ndarray, photos: pd.DataFrame, standing: pd.DataFrame) -> np.ndarray:

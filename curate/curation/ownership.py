@@ -1,65 +1,148 @@
 """Whose ear is it? Decided from position, size and side, and from the face box where there is one.
 
-A person's left ear has their face to its left on screen, about an ear's height away, whichever way the
-head is turned. So every ear implies a face. The subject's ear is the one whose face is nearest to where
-the subject's should be, and a second ear is theirs only if the two sit as one head holds them.
+A person's left ear has their face to its left on screen, about an ear's height away, whichever way the head is
+turned. So every ear implies a face. The ear whose face is nearest to where the subject's should be is the anchor.
+A second ear is the subject's only if the two could be on one head.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+# The face that an ear implies.
 FACE_REACH = 1.1  # from an ear to the middle of its face, in ear heights
+SURE_SIDE = 0.7  # the side classifier's probability
+SQUAT = 1.25  # below this height / width, hair hides the top of an ear
+HEIGHT_PER_WIDTH = 2  # of a whole ear
+
+# A stranger, where there is no face box.
 EDGE = 0.15  # of the photo's width or height
 STRANGER_OFFSET, DOUBTFUL_OFFSET = 0.24, 0.2  # of the implied face from the photo's middle, in photo widths
-SURE_SIDE = 0.7
-SQUAT = 1.25  # below this height / width, hair hides the top of an ear, and its width tells its size
+EARS_PER_PHOTO_HEIGHT = 5  # an ear at the top or bottom that is smaller than this is in the background
+
+# A stranger, beside a face box.
+STRANGER_BOX_OFFSET, DOUBTFUL_BOX_OFFSET = 0.55, 0.4  # of the implied face from the box's middle, in box widths
+MOST_BOX_DROP = 0.6  # of the ear above or below that middle, in box heights
+MOST_BOX_SHARE = 0.8  # the ear's height, in box heights
+
+# The anchor.
+DROP_WEIGHT = 0.5  # how much height counts, beside the offset across
+SIZE_BONUS = 0.5  # per photo height: larger ears are nearer the camera, where the subject usually is
+STRANGER_PENALTY = 10  # more than any misfit
+
+# Two ears of one head.
+MOST_GAP = 4  # between them, in heights of the larger
+MOST_WIDTHS = 1.05  # their widths together, in that height: a head that shows one ear broadside hides the other
+MOST_TILT = 0.5  # the slope of the line between them
+MOST_LOPSIDEDNESS = 0.15  # of their distances from the middle, in photo widths
+
+CLOSE_CALL = 0.08  # in photo widths
+
+
+@dataclass(frozen=True)
+class _Ears:
+    """An entry for each ear. Lengths are in pixels."""
+
+    photo: np.ndarray
+    photo_width: np.ndarray
+    photo_height: np.ndarray
+    box_width: np.ndarray  # of the photo's face box; NaN without one
+    box_height: np.ndarray
+    x: np.ndarray  # the ear's middle
+    y: np.ndarray
+    height: np.ndarray  # with any part that hair hides
+    width: np.ndarray
+    across: np.ndarray  # from the middle of the face box, or else of the photo; positive to the right
+    drop: np.ndarray  # above or below that middle
+    side: np.ndarray  # +1 for a left ear, -1 for a right one
+    offset: np.ndarray  # of the face that it implies from that middle
+
+    @property
+    def has_box(self) -> np.ndarray:
+        return np.isfinite(self.box_width)
 
 
 def judge(ears: pd.DataFrame, photos: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """For each ear: whether it is someone else's, and whether its photo needs a person's look."""
+    placed = _place(ears, photos)
+    stranger = _is_plainly_a_strangers(placed)
+    misfit = _misfit(placed)
+    index = np.arange(len(ears))
+
+    anchor = _best_of_photo(placed.photo, misfit + STRANGER_PENALTY * stranger)
+    is_anchor = anchor == index
+    could_pair = _could_pair_with(anchor, placed, stranger)
+    is_partner = could_pair & (_best_of_photo(placed.photo, np.where(could_pair, misfit, np.inf)) == index)
+    own = (is_anchor & ~stranger) | is_partner
+
+    is_close_rival = ~own & ~stranger & (misfit < misfit[anchor] + CLOSE_CALL)
+    is_doubtful_anchor = is_anchor & _is_a_close_call(placed, stranger)
+    doubtful_photos = np.bincount(placed.photo, is_close_rival | is_doubtful_anchor, len(photos)) > 0
+    return ~own, doubtful_photos[placed.photo]
+
+
+def _place(ears: pd.DataFrame, photos: pd.DataFrame) -> _Ears:
     photo = ears.photo.to_numpy()
 
     def of_photo(column: str) -> np.ndarray:
         return photos[column].to_numpy(np.float32, na_value=np.nan)[photo]
 
-    width, height = of_photo("width"), of_photo("height")
     x, y = ((ears[start] + ears[end]).to_numpy(np.float32) / 2 for start, end in (("x", "x2"), ("y", "y2")))
-    size, breadth = ((ears[end] - ears[start]).to_numpy(np.float32) for start, end in (("y", "y2"), ("x", "x2")))
-    size = np.where(size < SQUAT * breadth, 2 * breadth, size)
-    boxed = np.isfinite(of_photo("face_x"))
-    face_width, face_height = of_photo("face_width"), of_photo("face_height")
-    across = x - np.where(boxed, of_photo("face_x") + face_width / 2, width / 2)
-    down = np.abs(y - np.where(boxed, of_photo("face_y") + face_height / 2, height / 2))
-    # +1 for a left ear. Where the classifier is unsure, the ear gets the side that suits its place.
+    height, width = ((ears[end] - ears[start]).to_numpy(np.float32) for start, end in (("y", "y2"), ("x", "x2")))
+    height = np.where(height < SQUAT * width, HEIGHT_PER_WIDTH * width, height)
+
+    photo_width, photo_height = of_photo("width"), of_photo("height")
+    box_width, box_height = of_photo("face_width"), of_photo("face_height")
+    has_box = np.isfinite(box_width)
+    across = x - np.where(has_box, of_photo("face_x") + box_width / 2, photo_width / 2)
+    drop = np.abs(y - np.where(has_box, of_photo("face_y") + box_height / 2, photo_height / 2))
+    # Where the classifier is unsure, the ear gets the side that suits its place.
     side = np.where(ears.side_score >= SURE_SIDE, np.where(ears.model_side == "left", 1, -1), np.sign(across))
-    offset = np.abs(across - side * FACE_REACH * size)
-
-    at_edge = np.minimum(x, width - x) < EDGE * width
-    at_rim = np.minimum(y, height - y) < np.minimum(EDGE * height, size)
-    off_the_box = (offset > 0.55 * face_width) | (down > 0.6 * face_height) | (size > 0.8 * face_height)
-    stranger = np.where(
-        boxed, off_the_box, (at_edge & (offset > STRANGER_OFFSET * width)) | (at_rim & (size < height / 5))
+    offset = np.abs(across - side * FACE_REACH * height)
+    return _Ears(
+        photo, photo_width, photo_height, box_width, box_height, x, y, height, width, across, drop, side, offset
     )
-    unsure = np.where(boxed, offset > 0.4 * face_width, offset > DOUBTFUL_OFFSET * width)
 
-    # Larger ears are nearer the camera, where the subject usually is.
-    misfit = np.hypot(offset, down / 2) / width - 0.5 * size / height
-    anchor = _best_of_photo(photo, misfit + 10 * stranger)
-    larger = np.maximum(size, size[anchor])
-    gap, tilt = (x - x[anchor]) * side, np.abs(y - y[anchor])
-    # A head that shows one ear broadside hides the other, so the two widths together are bounded.
-    one_head = (gap < 4 * larger) & (breadth + breadth[anchor] < 1.05 * larger) & ~stranger
+
+def _is_plainly_a_strangers(ears: _Ears) -> np.ndarray:
+    """Whatever other ears its photo has."""
+    is_off_the_box = (
+        (ears.offset > STRANGER_BOX_OFFSET * ears.box_width)
+        | (ears.drop > MOST_BOX_DROP * ears.box_height)
+        | (ears.height > MOST_BOX_SHARE * ears.box_height)
+    )
+    at_left_or_right = np.minimum(ears.x, ears.photo_width - ears.x) < EDGE * ears.photo_width
+    faces_elsewhere = at_left_or_right & (ears.offset > STRANGER_OFFSET * ears.photo_width)
+    at_top_or_bottom = np.minimum(ears.y, ears.photo_height - ears.y) < np.minimum(
+        EDGE * ears.photo_height, ears.height
+    )
+    is_in_the_background = at_top_or_bottom & (ears.height < ears.photo_height / EARS_PER_PHOTO_HEIGHT)
+    return np.where(ears.has_box, is_off_the_box, faces_elsewhere | is_in_the_background)
+
+
+def _misfit(ears: _Ears) -> np.ndarray:
+    """How badly an ear suits the subject, roughly in photo widths."""
+    distance = np.hypot(ears.offset, DROP_WEIGHT * ears.drop) / ears.photo_width
+    return distance - SIZE_BONUS * ears.height / ears.photo_height
+
+
+def _could_pair_with(anchor: np.ndarray, ears: _Ears, stranger: np.ndarray) -> np.ndarray:
+    larger = np.maximum(ears.height, ears.height[anchor])
+    gap = (ears.x - ears.x[anchor]) * ears.side  # positive if the face lies between them
+    is_opposite = (ears.side != ears.side[anchor]) & (gap > larger)
+    is_level = np.abs(ears.y - ears.y[anchor]) < MOST_TILT * gap
+    suits_one_head = (gap < MOST_GAP * larger) & (ears.width + ears.width[anchor] < MOST_WIDTHS * larger) & ~stranger
     # Hair can hide most of both ears; then their straddling the middle evenly is what tells.
-    straddling = (np.abs(across + across[anchor]) < 0.15 * width) & ~(boxed & stranger)
-    pairs = (side != side[anchor]) & (gap > larger) & (tilt < 0.5 * gap) & (one_head | straddling) & ~stranger[anchor]
-    index = np.arange(len(ears))
-    partner = pairs & (_best_of_photo(photo, np.where(pairs, misfit, np.inf)) == index)
-    own = ((anchor == index) & ~stranger) | partner
+    is_even = np.abs(ears.across + ears.across[anchor]) < MOST_LOPSIDEDNESS * ears.photo_width
+    straddles = is_even & ~(ears.has_box & stranger)
+    return is_opposite & is_level & (suits_one_head | straddles) & ~stranger[anchor]
 
-    close_rival = ~own & ~stranger & (misfit < misfit[anchor] + 0.08)
-    lone_and_off = (anchor == index) & np.where(stranger, offset < (STRANGER_OFFSET + 0.08) * width, unsure)
-    doubtful = np.bincount(photo, close_rival | lone_and_off, len(photos)) > 0
-    return ~own, doubtful[photo]
+
+def _is_a_close_call(ears: _Ears, stranger: np.ndarray) -> np.ndarray:
+    only_just_a_strangers = ears.offset < (STRANGER_OFFSET + CLOSE_CALL) * ears.photo_width
+    limit = np.where(ears.has_box, DOUBTFUL_BOX_OFFSET * ears.box_width, DOUBTFUL_OFFSET * ears.photo_width)
+    return np.where(stranger, only_just_a_strangers, ears.offset > limit)
 
 
 def _best_of_photo(photo: np.ndarray, cost: np.ndarray) -> np.ndarray:

@@ -29,6 +29,12 @@ class Removal(NamedTuple):
     subject: str
     photo: str = ""  # empty for all of the subject's
 
+    @property
+    def loosely(self) -> "Removal":
+        """The same however it is spelled."""
+        photo = _without_extension(self.photo) if has_photo_suffix(self.photo) else self.photo
+        return Removal(loose(self.subject), loose(photo))
+
 
 class Names:
     """Finds subjects and photos by their names, as a person or a spreadsheet may have written them."""
@@ -39,19 +45,17 @@ class Names:
         self._rows: dict[str, np.ndarray] = photos.groupby("folder").indices
         self._alike = defaultdict(list)
         for subject in self._rows:
-            self._alike[_loose(subject)].append(subject)
+            self._alike[loose(subject)].append(subject)
         self._photos_of = cache(self._index_photos)
 
     def subjects(self, name: str) -> list[str]:
-        return [name] if name in self._rows else self._alike.get(_loose(name), [])
+        return [name] if name in self._rows else self._alike.get(loose(name), [])
 
     def rows(self, removals: Iterable[Removal]) -> np.ndarray:
         found = [_NO_ROWS]
         for removal in removals:
             for subject in self.subjects(removal.subject):
-                named = (
-                    self._photos_of(subject).get(_loose(removal.photo), []) if removal.photo else self._rows[subject]
-                )
+                named = self._photos_of(subject).get(loose(removal.photo), []) if removal.photo else self._rows[subject]
                 found.append(np.asarray(named, np.intp))
         return np.concatenate(found)
 
@@ -60,24 +64,24 @@ class Names:
 
     def nearest(self, text: str) -> str | None:
         """The subject or photo that a name which matches nothing is most like."""
-        subject, *photo = re.split(r"[/\\,;\t|]", _without_comment(text), maxsplit=1)
+        subject, *photo = re.split(r"[/\\,;\t|]", without_comment(text), maxsplit=1)
         if photo and (known := self.subjects(subject)):
             files = self._files.iloc[self._rows[known[0]]]
-            found = _most_alike(photo[0], {_loose(name): name for name in files})
+            found = _most_alike(photo[0], {loose(name): name for name in files})
             return found and f"{known[0]}/{found}"
-        return _most_alike(subject, {loose: subjects[0] for loose, subjects in self._alike.items()})
+        return _most_alike(subject, {key: subjects[0] for key, subjects in self._alike.items()})
 
     def _index_photos(self, subject: str) -> dict[str, list[int]]:
         """By name, with and without its extension."""
         index = defaultdict(list)
         for row, name in zip(self._rows[subject], self._files.iloc[self._rows[subject]], strict=True):
-            for form in {_loose(name), _loose(re.sub(r"\.[^./]*$", "", name))}:
+            for form in {loose(name), loose(_without_extension(name))}:
                 index[form].append(row)
         return index
 
 
 def is_comment(line: str) -> bool:
-    return not _without_comment(line).strip(_SEPARATORS + ' "')
+    return not without_comment(line).strip(_SEPARATORS + ' "')
 
 
 def understand(line: str, names: Names, forgiving: bool = False) -> list[Removal]:
@@ -87,10 +91,10 @@ def understand(line: str, names: Names, forgiving: bool = False) -> list[Removal
     """
     if len(line) > _LONGEST_LINE:
         raise InputError(f"a line of the exclusion list is over {_LONGEST_LINE:,} characters; put each name on its own")
-    for whole in (line, _without_comment(line)):  # a name may hold commas and #
+    for whole in (line, without_comment(line)):  # a name may hold commas and #
         if removal := _named(whole, names):
             return [removal]
-    readings = [_read_cells(cells, names, line, forgiving) for cells in _ways_to_split(_without_comment(line))]
+    readings = [_read_cells(cells, names, line, forgiving) for cells in _ways_to_split(without_comment(line))]
     removals, unknown = min(readings, key=lambda reading: (not reading[0], len(reading[1])), default=([], []))
     if removals and unknown and not forgiving:
         nearest = names.nearest(unknown[0])
@@ -99,7 +103,7 @@ def understand(line: str, names: Names, forgiving: bool = False) -> list[Removal
     return removals
 
 
-def _without_comment(line: str) -> str:
+def without_comment(line: str) -> str:
     return _COMMENT.sub("", line).strip()
 
 
@@ -153,15 +157,28 @@ def _named(text: str, names: Names) -> Removal | None:
                 break  # a photo of an unknown subject, not a subject
             if names.has(removal := Removal(part, "/".join(parts[index + 1 :]))):
                 return removal
+            if not _may_be_a_wrapper(part, names):
+                break
     return None
 
 
+def _may_be_a_wrapper(part: str, names: Names) -> bool:
+    """Passing over a part that holds another name or a comment would apply only the end of the line."""
+    if re.search(f"[{_SEPARATORS}#]", part):
+        return False
+    return bool(split_named(part)) or not any(names.subjects(word) for word in [part, *part.split()])
+
+
+def _without_extension(name: str) -> str:
+    return re.sub(r"\.[^./]*$", "", name)
+
+
 def _most_alike(name: str, by_loose_name: dict[str, str]) -> str | None:
-    matches = difflib.get_close_matches(_loose(name), by_loose_name, n=1)
+    matches = difflib.get_close_matches(loose(name), by_loose_name, n=1)
     return by_loose_name[matches[0]] if matches else None
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     """A name without what a spreadsheet may change: case, the encoding of accents, the form of a number."""
     name = whole_number(unicodedata.normalize("NFC", name).strip()).casefold()
     number = re.fullmatch(r"0*([0-9]+)(\.00?)?", name)

@@ -1,12 +1,23 @@
 """Subject-disjoint splits, and the paper's choice of subjects and ears for the final release."""
 
 import hashlib
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
 import pandas as pd
+from typing_extensions import TypedDict
 
 from curate.curation.settings import Rules
+
+
+class Selection(TypedDict):
+    """The choice of subjects for the final release."""
+
+    problem: str | None  # why there is none
+    eligible_train_subjects: NotRequired[int]
+    eligible_test_subjects: NotRequired[int]
+    train: NotRequired[list[str]]
+    test: NotRequired[list[str]]
 
 
 def lots(names: Any, seed: int) -> np.ndarray:
@@ -26,7 +37,14 @@ def assign_splits(photos: pd.DataFrame, rules: Rules) -> pd.Series:
     return photos.source_split.fillna(drawn.take(codes).set_axis(photos.index))
 
 
-def select(ears: pd.DataFrame, genders: pd.Series, rules: Rules) -> tuple[np.ndarray, dict[str, Any]]:
+def moved_subjects(before: pd.DataFrame, now: pd.DataFrame) -> pd.DataFrame:
+    """`folder` and `split` of each subject that is now in a split in which it was not before."""
+    old, new = (table[["folder", "split"]].dropna().drop_duplicates() for table in (before, now))
+    known = new[new.folder.isin(old.folder)].merge(old, how="left", indicator=True)
+    return known[known["_merge"] == "left_only"]
+
+
+def select(ears: pd.DataFrame, genders: pd.Series, rules: Rules) -> tuple[np.ndarray, Selection]:
     """Which of these usable ears are in the final release, and a record of the choice."""
     shapes = pd.DataFrame({"size": np.log(ears.height.astype(float) * ears.width) / 2, "ratio": np.log(ears.ratio)})
     in_train, in_test = (ears.split == "train").to_numpy(), (ears.split == "test").to_numpy()
@@ -49,9 +67,11 @@ def select(ears: pd.DataFrame, genders: pd.Series, rules: Rules) -> tuple[np.nda
         )
         if found < wanted
     ]
-    record: dict[str, Any] = {"eligible_train_subjects": len(spread), "eligible_test_subjects": len(test)}
+    record = Selection(
+        problem="; ".join(problems) or None, eligible_train_subjects=len(spread), eligible_test_subjects=len(test)
+    )
     if problems:
-        return np.zeros(len(ears), bool), record | {"problem": "; ".join(problems)}
+        return np.zeros(len(ears), bool), record
     selected = in_train & ears.folder.isin(trained).to_numpy()
     rows = np.flatnonzero(in_test & ears.folder.isin(tested).to_numpy())
     draw = (
@@ -60,4 +80,5 @@ def select(ears: pd.DataFrame, genders: pd.Series, rules: Rules) -> tuple[np.nda
         .rank(method="first")
     )
     selected[rows[draw <= rules.test_ears]] = True
-    return selected, record | {"problem": None, "train": sorted(trained), "test": sorted(tested)}
+    record["train"], record["test"] = sorted(trained), sorted(tested)
+    return selected, record

@@ -14,6 +14,7 @@ AWE_SUBJECTS, AWEX_SUBJECTS = 100, 220
 def read_awe(root: Path) -> Listed:
     """A folder per subject, with AWE's `annotations.json` where there is one. Listed but absent files stay listed."""
     present = {Path(row["path"]): row for row in read_folders(root)}
+    splits = {path.parent: row["split"] for path, row in present.items()}
     by_lower_case = {str(path).lower(): path for path in present}
     for notes in sorted(root.rglob("annotations.json")):
         try:
@@ -23,7 +24,8 @@ def read_awe(root: Path) -> Listed:
                 path = notes.parent / entry["file"]
                 path = by_lower_case.get(str(path).lower(), path)
                 side = SIDES.get(str(entry.get("d")).lower())
-                present[path] = {"path": str(path), "subject": notes.parent.name, "side": side} | person
+                listed = {"path": str(path), "subject": notes.parent.name, "side": side}
+                present[path] = listed | person | {"split": splits.get(notes.parent)}
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{notes} is not an AWE annotation file: {error!r}") from error
     yield from (present[path] for path in sorted(present))

@@ -33,7 +33,7 @@ def _is_folder(path: Path) -> bool:
 
 
 def read_folders(root: Path) -> Listed:
-    for file in Source("folder", str(root)):
+    for file in Source("folder", str(root)).photos():
         if has_photo_suffix(file.path):
             yield {"path": str(root / file.path), "subject": file.place.folder, "split": file.place.split}
 

@@ -9,7 +9,10 @@ from curate.ear_sets.folders import Listed
 from curate.files.spreadsheet import read_sheet
 from curate.sources.layouts import split_named
 
-_SPLITS = {word: split_named(word) or "val" for word in ("train", "training", "val", "validation", "dev", "test")}
+_SPLITS = {
+    word: split_named(word) or "val"
+    for word in ["train", "training", "val", "valid", "validation", "dev", "test", "testing"]
+}
 
 
 def read_manifest(path: Path, labelled: bool) -> Listed:
@@ -20,7 +23,8 @@ def read_manifest(path: Path, labelled: bool) -> Listed:
     sheet.refuse("path", table.path.duplicated(), "is listed twice")
     table["path"] = [str(path.parent / name) for name in table.path]
     table["side"] = sheet.choice("side", SIDES)
-    table["split"] = sheet.choice("split", _SPLITS)
+    if "split" in sheet and sheet.text("split", required=False).str.lower().isin(list(_SPLITS)).any():
+        table["split"] = sheet.choice("split", _SPLITS)  # otherwise the column means something else, such as a fold
     table["role"] = sheet.choice("role", {"gallery": "gallery", "probe": "probe"})
     if (table.role != "").any():
         sheet.refuse("role", table.role == "", "is empty, though other lines have one")

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from pathlib import Path
+from typing import Literal, get_args
 
 import pandas as pd
 
@@ -12,41 +13,52 @@ from curate.ear_sets import reading
 from curate.ear_sets.ear_set import EarSet
 from curate.ear_sets.people import identities, people
 from curate.errors import InputError
+from curate.runs.opening import open_run
 from curate.runs.run import EARS, IMAGES, INFO
-from curate.runs.verdicts import open_run
 
 log = logging.getLogger(__name__)
 
+Split = Literal["train", "val", "test", "all"]
+_EAR_COLUMNS = [
+    *("ear_id", "shard", "photo", "split", "folder", "file_img"),
+    *("side", "x", "y", "height", "width", *ALIGNMENT),
+]
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)=(.+)", re.DOTALL)
 _PUBLIC_FACE_SETS = ("lfw", "cfp", "celeba")
 
 
-def open_set(spec: str, training: bool, final: bool = False, labelled: bool = True) -> EarSet:
-    """`spec` is PATH or NAME=PATH. Training takes its train split and verification its test split, if it has any.
+def open_set(spec: str, split: Split, final: bool = False, labelled: bool = True) -> EarSet:
+    """`spec` is PATH or NAME=PATH. A set without splits is taken whole.
 
     Unless the ears must be `labelled`, each one that has no subject is its own.
     """
+    if split not in get_args(Split):
+        raise InputError(f"the split is one of {', '.join(get_args(Split))}, not {split!r}")
     named = None if Path(spec).exists() else _NAMED.fullmatch(spec)
     name, where = (named[1], named[2]) if named else ("folder", spec)
     if "://" in where or (Path(where).expanduser() / INFO).is_file():
-        return _of_run(name, where, "train" if training else "test", final)
+        return _of_run(name, where, split, final)
     root = Path(where).expanduser().resolve()
-    family, table = reading.read_set(name, root, training, labelled)
+    family, table = reading.read_set(name, root, training=split == "train", labelled=labelled)
     origin = family if family != "folder" else _origin(root.as_posix())
-    test_subjects = sorted(set(table.subject[table.split == "test"]))
-    table = _with_people(_of_split(table, training, where).assign(picture=table.path), origin)
+    test_subjects = _only_in_test(table.subject, table.split)
+    table = _with_people(_of_split(table, split, where).assign(picture=table.path), origin)
     return EarSet(name, origin, table, test_subjects=test_subjects, public_names=_public_names(name, root.name))
 
 
-def _of_split(table: pd.DataFrame, training: bool, where: str) -> pd.DataFrame:
-    """Where files have splits, training takes all but val and test. Verification takes test, or else val."""
-    if table.split.isna().all():
+def _only_in_test(subjects: pd.Series, splits: pd.Series) -> list[str]:
+    """A source may put a subject's photos into both splits on purpose."""
+    return sorted(set(subjects[splits == "test"].unique()) - set(subjects[splits == "train"].unique()))
+
+
+def _of_split(table: pd.DataFrame, split: Split, where: str) -> pd.DataFrame:
+    """Files outside any split count as train. Where there is no test split, val stands in for it."""
+    if split == "all" or table.split.isna().all():
         return table
-    if training:
-        split, chosen = "train", table[~table.split.isin(["val", "test"])]
-    else:
-        split = "val" if set(table.split) & {"val", "test"} == {"val"} else "test"
-        chosen = table[table.split == split]
+    splits = table.split.fillna("train")
+    if split == "test" and set(splits) & {"val", "test"} == {"val"}:
+        split = "val"
+    chosen = table[splits == split]
     if chosen.empty:
         raise InputError(f"{where} has splits, but no {split} split; to use another, give that split's own folder")
     log.info(f"{where}: taking the {split} split, {len(chosen):,} of {len(table):,} ears")
@@ -64,33 +76,19 @@ def _with_people(table: pd.DataFrame, origin: str) -> pd.DataFrame:
     return table.assign(person=people(table, names={}))
 
 
-def _of_run(name: str, where: str, split: str, final: bool) -> EarSet:
+def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
     run = open_run(where)
-    info = run.info()
-    if final and info["selection"]["problem"]:
-        raise InputError(f"{run} has no final release: {info['selection']['problem']}")
+    record = run.decided()
+    if final and record.selection["problem"]:
+        raise InputError(f"{run} has no final release: {record.selection['problem']}")
     flag = "selected" if final else "kept"
-    columns = [
-        "ear_id",
-        "shard",
-        "photo",
-        "split",
-        "folder",
-        "file_img",
-        "side",
-        "x",
-        "y",
-        "height",
-        "width",
-        *ALIGNMENT,
-    ]
-    ears = run.frame(EARS, [*columns, flag])
-    test_subjects = sorted(set(ears.folder[ears.split == "test"]))
-    ears = ears[ears[flag] & (ears.split == split)].sort_values("ear_id", ignore_index=True)
+    ears = run.frame(EARS, [*_EAR_COLUMNS, flag])
+    test_subjects = _only_in_test(ears.folder, ears.split)
+    ears = ears[ears[flag] & ((ears.split == split) | (split == "all"))].sort_values("ear_id", ignore_index=True)
     if ears.empty:
         raise InputError(f"{run} has no {flag} ear in its {split} split; see --test-share of curate build")
     photos = run.frame(IMAGES, ["gender", "content_hash"]).take(ears.photo).set_axis(ears.index)
-    origin = "vggface2" if info["source"] == "vggface2" else _origin(info["root"] or info["source"])
+    origin = "vggface2" if record.source == "vggface2" else _origin(record.root or record.source)
     table = ears.assign(
         path=ears.folder + "/" + ears.file_img + "#" + ears.ear_id,
         subject=ears.folder,
@@ -100,9 +98,9 @@ def _of_run(name: str, where: str, split: str, final: bool) -> EarSet:
         ethnicity=None,
         role=None,
     )
-    public_names = _public_names(name, (info["root"] or "").rpartition("/")[2])
+    public_names = _public_names(name, (record.root or "").rpartition("/")[2])
     return EarSet(
-        name, origin, _with_people(table, origin), run, info["weights"]["aligner"], test_subjects, public_names
+        name, origin, _with_people(table, origin), run, record.weights["aligner"], test_subjects, public_names
     )
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import logging
-import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -20,6 +19,8 @@ from curate.engine.slurm import slurm_cluster
 from curate.errors import InputError
 from curate.nets.devices import gpu_names
 from curate.version import __version__
+
+log = logging.getLogger(__name__)
 
 _LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 _WORKER_MEMORY = 2**30  # leaves room for the largest photo allowed
@@ -52,7 +53,7 @@ def connect(settings: BuildSettings, job: Job) -> Iterator[Client]:
             client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
         if settings.scheduler or settings.slurm:
             if not client.nthreads():
-                print("waiting for a worker to join", file=sys.stderr)
+                log.warning("waiting for a worker to join")
                 client.wait_for_workers(1)
             _check(client, job)
         yield client

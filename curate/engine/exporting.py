@@ -10,8 +10,8 @@ from curate.exports.coco import write_coco
 from curate.exports.imagefolder import write_imagefolder
 from curate.exports.release_writing import write_release
 from curate.exports.webdataset import write_webdataset
+from curate.runs.opening import open_run
 from curate.runs.run import Run
-from curate.runs.verdicts import open_run
 
 
 def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
@@ -21,10 +21,8 @@ def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
     out = settings.out.expanduser().resolve()
     export_folder.check_replaceable(out)
     run = open_run(settings.run)
-    info = run.info()
-    if info["state"] != "complete":
-        raise InputError(f"the build of {run} is not finished; run the same curate build command to finish it")
-    problem = info["selection"]["problem"]
+    record = run.decided()
+    problem = record.selection["problem"]
     if settings.final and problem:
         raise InputError(f"{run} has no final release: {problem}")
     if (out / "final").is_dir() and (problem or settings.format != "csv"):
@@ -32,9 +30,9 @@ def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
         raise InputError(f"{settings.out} holds a final release, which would be lost as {cause}; choose another --out")
     with export_folder.replacing(out) as staged:
         count = _write(run, settings, staged)
-        if run.info() != info:
+        if run.record() != record:
             raise CurateError(f"{run} changed during the export; run it again")
-    return count, info
+    return count, record.as_json()
 
 
 def _write(run: Run, settings: ExportSettings, folder: Path) -> int:

@@ -11,18 +11,18 @@ import sys
 from collections.abc import Iterator
 
 from curate.engine.job import Job
-from curate.engine.worker_models import measure_photo
-from curate.inference.measure import Row, photo_row
+from curate.engine.worker_models import models_for
+from curate.inference.measure import MeasuredPhoto, Measurer, content_hash
 from curate.sources.photos import PhotoFile
 
 _ATTEMPTS = 2  # a child may be killed once through no fault of the photo
 
 
-def measure_apart(job: Job, files: Iterator[tuple[PhotoFile, bytes]]) -> Iterator[Row]:
+def measure_apart(job: Job, files: Iterator[tuple[PhotoFile, bytes]]) -> Iterator[MeasuredPhoto]:
     child = None
     try:
         for file, data in files:
-            rows = [photo_row(file, "crashed", data)]
+            photo = MeasuredPhoto(file, "crashed", content_hash(data))
             for _ in range(_ATTEMPTS):
                 child = child or subprocess.Popen(
                     [sys.executable, "-m", __name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -31,13 +31,13 @@ def measure_apart(job: Job, files: Iterator[tuple[PhotoFile, bytes]]) -> Iterato
                 try:
                     pickle.dump((job, file, data), child.stdin)
                     child.stdin.flush()
-                    rows = pickle.load(child.stdout)
+                    photo = pickle.load(child.stdout)
                     break
                 except (EOFError, BrokenPipeError, pickle.UnpicklingError):
                     if child.wait() == 1:  # a Python error is a fault of the program, not of the photo
                         raise RuntimeError(f"measuring {file.path} failed; see the worker's log") from None
                     child = None
-            yield from rows
+            yield photo
     finally:
         if child:
             child.kill()
@@ -49,7 +49,9 @@ def _serve() -> None:
     os.dup2(2, 1)  # whatever a library prints must not land among the answers
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
-            pickle.dump(measure_photo(*pickle.load(sys.stdin.buffer)), answers)
+            job, file, data = pickle.load(sys.stdin.buffer)
+            (photo,) = Measurer(models_for(job)).photos([(file, data)])
+            pickle.dump(photo, answers)
             answers.flush()
 
 

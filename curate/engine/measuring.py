@@ -71,9 +71,9 @@ def _shards_with_refusals(run: Run) -> set[str]:
 
 
 def measure(
-    job: Job, settings: BuildSettings, source: Iterable[Shard], done: DoneShards, advance: Callable[[int, bool], None]
+    job: Job, settings: BuildSettings, source: Iterable[Shard], done: DoneShards, advance: Callable[[Shard, bool], None]
 ) -> Outcome:
-    """Bring every shard into being. `advance` is told how many photos are done, and whether they were reused."""
+    """Bring every shard into being. `advance` is told of each one, and whether it was reused."""
     outcome = Outcome()
     with contextlib.ExitStack() as stack:
         feeder = None
@@ -81,7 +81,7 @@ def measure(
             for shard in source:
                 outcome.names.append(shard.name)
                 if shard.name in done:
-                    advance(len(shard.files), True)
+                    advance(shard, True)
                     continue
                 if feeder is None:  # a run with nothing to do starts no cluster
                     from curate.engine.cluster import connect
@@ -103,7 +103,7 @@ def remember_checked(run: Run, names: list[str]) -> None:
 
 
 class _Feeder:
-    def __init__(self, client: Any, job: Job, outcome: Outcome, advance: Callable[[int, bool], None]) -> None:
+    def __init__(self, client: Any, job: Job, outcome: Outcome, advance: Callable[[Shard, bool], None]) -> None:
         self.client, self.job, self.outcome, self.advance = client, job, outcome, advance
         self.running: dict[Any, tuple[Shard, str | None, int]] = {}
         self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -145,7 +145,7 @@ class _Feeder:
             return
         self.outcome.measured += measured
         self.outcome.seconds.update(seconds)
-        self.advance(len(shard.files), False)
+        self.advance(shard, False)
 
 
 class _Opaque:

@@ -1,20 +1,24 @@
 """The build's progress bar."""
 
-import sys
+import logging
 import time
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from curate.sources.photos import Source
+from curate.command import PROGRESS_LOG
+from curate.engine.job import Shard
+
+_LINE_SECONDS = 10
+log = logging.getLogger(PROGRESS_LOG)
 
 
 class BuildProgress:
     """A live bar on a terminal, and a line now and then in a log. Reused photos do not count towards the rate."""
 
-    def __init__(self, source: Source, total: int | None) -> None:
-        self.source, self.total = source, total
+    def __init__(self, total: int | None) -> None:
+        self.total = total
         self.done = self.measured = 0
         self.began = self.printed = time.monotonic()
         console = Console(stderr=True)
@@ -31,11 +35,11 @@ class BuildProgress:
         if not self.bar.disable:
             self.bar.stop()
 
-    def advance(self, photos: int, reused: bool) -> None:
-        self.done += photos
-        self.measured += 0 if reused else photos
+    def advance(self, shard: Shard, reused: bool) -> None:
+        self.done += len(shard.files)
+        self.measured += 0 if reused else len(shard.files)
         now = time.monotonic()
-        share = self.source.archive_share
+        share = shard.files[-1].archive_share
         total = self.total or max(self.done, round(self.done / share) if share else 0)
         text = f"{self.done:,} of {'' if self.total else 'about '}{total:,} photos"
         if self.measured:
@@ -43,6 +47,6 @@ class BuildProgress:
             minutes, seconds = divmod(round(max(0, total - self.done) / rate), 60)
             text += f", {rate:.1f} photos/s, {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
         self.bar.update(self.task, completed=self.done, total=total, description=text)
-        if self.bar.disable and (now - self.printed > 10 or self.done == self.total):
-            print(text, file=sys.stderr, flush=True)
+        if self.bar.disable and (now - self.printed > _LINE_SECONDS or self.done == self.total):
+            log.info(text)
             self.printed = now

@@ -7,11 +7,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from curate.curation.settings import Rules
+from curate.inference.settings import ANY_PHOTO_SIZES, FACE_CROP_SIZES, SearchSize
 from curate.options import Settings
 
-# A VGGFace2 photo is a face crop. In other photos the head may fill the frame or a small part of it.
-SEARCH_SIZES = {"vggface2": (192,), "folder": (224, 448), "demo": (224, 448)}
-MODEL_OPTIONS = ("detector", "ear_classifier", "side", "aligner")
+SEARCH_SIZES = {"vggface2": FACE_CROP_SIZES, "folder": ANY_PHOTO_SIZES, "demo": ANY_PHOTO_SIZES}
 
 
 class Slurm(Settings):
@@ -46,7 +45,7 @@ class _Inputs(Settings):
     """A file of subjects and photos to take out of the run for good."""
     annotations: tuple[Path, ...] = ()
     """A release CSV: cut its ears out of the photos instead of detecting. Repeatable."""
-    search_size: tuple[int, ...] = ()
+    search_size: tuple[SearchSize, ...] = ()
     """A long side at which to search photos. Repeatable (default: 192 for vggface2, else 224 and 448)."""
     runtime: Literal["onnx", "torch"] = "onnx"
     """What runs the networks on a CPU."""

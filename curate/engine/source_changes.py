@@ -1,19 +1,19 @@
 """Compare a source with the run that was built from it."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator
 
 import pandas as pd
 
-from curate.curation.selection import assign_splits
+from curate.curation.selection import assign_splits, moved_subjects
 from curate.curation.settings import Rules
 from curate.engine.measuring import was_refused
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
-from curate.runs.gathering import source_splits
 from curate.runs.run import IMAGES, Run
 from curate.sources.layouts import WHOLE_FOLDER
-from curate.sources.photos import Source
+from curate.sources.photos import PhotoFile, Source
+from curate.sources.vggface2_tables import VGGFace2Tables
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,8 @@ def check_photos(run: Run, now: pd.DataFrame, settings: BuildSettings, moved: bo
     present = now[now.bytes >= 0]
     old, new = _keys(before, with_size=moved), _keys(present, with_size=moved)
     gone = before[~old.isin(new) & (before.status != "unreadable")]
-    log.info(f"since the last build: {(~new.isin(old)).sum():,} photos came and {len(gone):,} went")
+    came = 0 if settings.annotations else (~new.isin(old)).sum()  # a rebuild takes only the release's photos
+    log.info(f"since the last build: {came:,} photos came and {len(gone):,} went")
     lost = gone[~gone.excluded.fillna(False).astype(bool)]  # deleting those is what their owners asked for
     if lost.empty or settings.accept_missing:
         return
@@ -51,17 +52,25 @@ def check_photos(run: Run, now: pd.DataFrame, settings: BuildSettings, moved: bo
         )
 
 
-def check_splits(run: Run, now: pd.DataFrame, metadata: Mapping[str, bytes], stored: Rules) -> None:
+def check_splits(run: Run, now: pd.DataFrame, tables: VGGFace2Tables, stored: Rules) -> None:
     """Refuse a source that would put a subject into another split under the same rules."""
-    before = run.frame(IMAGES, ["folder", "split"]).drop_duplicates()
     subjects = now[["folder", "split"]].drop_duplicates(ignore_index=True)
-    subjects["split"] = assign_splits(subjects.assign(source_split=source_splits(subjects, metadata)), stored)
-    known = subjects[subjects.folder.isin(before.dropna().folder)].merge(before, how="left", indicator=True)
-    if len(moved := known[known["_merge"] == "left_only"]):
+    subjects["split"] = assign_splits(subjects.assign(source_split=tables.splits(subjects)), stored)
+    if len(moved := moved_subjects(run.frame(IMAGES, ["folder", "split"]), subjects)):
         raise InputError(
             f"the source would put {moved.folder.nunique():,} subjects of {run} into another split, such as "
             f"{moved.folder.iloc[0]} into {moved.split.iloc[0]}; put it back as it was, or give --accept-missing"
         )
+
+
+def none_lost_on_the_way(files: Iterator[PhotoFile], expected: int) -> Iterator[PhotoFile]:
+    """The same files. A long build lists them hours after it checked them, and a login or a disk may have gone."""
+    count = 0
+    for file in files:
+        count += file.size >= 0
+        yield file
+    if count < expected:
+        raise InputError(f"{expected - count:,} photos went out of reach during the build; run it again")
 
 
 def check_access(run: Run, source: Source) -> None:

@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from functools import cache
 
 from curate.engine import isolation
-from curate.engine.job import KINDS, Job, Shard, graph_digest, model_digest
-from curate.engine.worker_models import steps
+from curate.engine.job import Job, Shard
+from curate.engine.worker_models import models_for
 from curate.errors import CurateError, InputError
 from curate.files.location import Location, printable
 from curate.files.pixels import MAX_BYTES
-from curate.inference.measure import Measurer, Row, content_hash, photo_row
+from curate.inference.measure import MeasuredPhoto, Measurer, content_hash
 from curate.nets import detectron
 from curate.nets.devices import gpu_count
 from curate.runs import shards
 from curate.runs.run import Run
+from curate.runs.shard_rows import Row, rows_of
 from curate.sources.photos import PhotoFile
 from curate.version import __version__
 
@@ -36,14 +37,15 @@ def _find_problem(job: Job) -> str | None:
     if job.version != __version__:
         return f"has earcurate {__version__}, not {job.version}"
     try:
-        if not Run(job.run).exists("run.json") or Run(job.run).info()["id"] != job.run_id:
+        if not Run(job.run).exists("run.json") or Run(job.run).record().id != job.run_id:
             return f"cannot see the run folder {job.run}"
         if job.root and not Location(job.root).names():
             return f"cannot see the photos in {job.root}"
-        for path, kind, weights, graphs in zip(job.models, KINDS, job.digests, job.graphs, strict=True):
-            if (model_digest(path, kind), graph_digest(path, kind)) != (weights, graphs):
+        own = zip(job.models.weight_digests().items(), job.models.graph_digests().values(), strict=True)
+        for ((kind, weights), graphs), wanted in zip(own, zip(job.weights, job.graphs, strict=True), strict=True):
+            if (weights, graphs) != wanted:
                 return f"has other weights for the {kind}"
-        if detectron.is_detectron2(job.models[0]):
+        if detectron.is_detectron2(job.models.detector):
             detectron.require()
     except (CurateError, OSError) as error:
         return f"is not ready: {error}"
@@ -66,16 +68,17 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
         for file in shard.files:
             data = _read(job, file)
             if isinstance(data, str):
-                rows.append(photo_row(file, data))
+                rows.extend(rows_of(MeasuredPhoto(file, status=data)))
             elif known and (before := known.get((printable(file.path), content_hash(data)))):
                 rows.extend(before)
             else:
                 yield file, data
 
     start = time.perf_counter()
-    measurer = Measurer(*steps(job))
+    measurer = Measurer(models_for(job))
     seconds = {"load models": time.perf_counter() - start}
-    measured = list(isolation.measure_apart(job, changed_photos()) if isolate else measurer(changed_photos()))
+    photos = isolation.measure_apart(job, changed_photos()) if isolate else measurer.photos(changed_photos())
+    measured = [row for photo in photos for row in rows_of(photo)]
     start = time.perf_counter()
     order = {printable(file.path): index for index, file in enumerate(shard.files)}
     shards.write(run, shard.name, shards.from_rows(sorted(rows + measured, key=lambda row: order[row["path"]])))

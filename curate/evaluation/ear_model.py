@@ -1,28 +1,32 @@
 """A trained recogniser, ready to embed and compare ears."""
 
+import itertools
 import logging
+import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
 from curate.curation.align import Alignment
 from curate.curation.prepare import to_size, turn_upright
 from curate.errors import InputError
+from curate.files.pixels import Picture, as_pixels
+from curate.inference.finding import Ear
 from curate.inference.models import load_aligner
 from curate.nets.architecture import VGGS, Architecture
 from curate.nets.eager import EagerNetwork
 from curate.nets.folder import SHIPPED, ModelFolder
 from curate.nets.recogniser import Recogniser
 from curate.nets.weights import load_weights
-from curate.sources.labelled import read_photo
 
-Ear = np.ndarray | str | Path
+_BATCH = 256  # ears held at once
 
 
 class MirroredEmbedding(nn.Module):
@@ -38,7 +42,10 @@ class MirroredEmbedding(nn.Module):
 
 
 class EarModel:
-    """`shipped`, `shipped-small` or a folder from `curate train`. Ears are bare crops: files or uint8 RGB arrays."""
+    """A shipped recogniser by its name, or a folder from `curate train`.
+
+    An ear is one from `find_ears`, or a bare crop: a file, a PIL image or a uint8 RGB array.
+    """
 
     def __init__(
         self,
@@ -66,16 +73,22 @@ class EarModel:
             MirroredEmbedding(self.net), "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
         )
 
-    def embed(self, ears: Sequence[Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
-        """A row of unit length per ear."""
-        crops = [ear if isinstance(ear, np.ndarray) else read_photo(Path(ear)) for ear in ears]
-        if not crops or any(crop.dtype != np.uint8 or crop.shape[2:] != (3,) or not crop.size for crop in crops):
-            raise InputError("give one or more ears, each a file or a uint8 array of shape (height, width, 3)")
-        if self.aligner:
-            crops = turn_upright(crops, alignments, self.aligner)
-        return self._network(np.stack([to_size(crop, self.size, self.padding) for crop in crops]))[0]
+    def embed(self, ears: Iterable[Picture | Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
+        """A row of unit length per ear. `alignments` are any that this model's aligner has found already."""
+        if isinstance(ears, str | os.PathLike | Image.Image | Ear):
+            raise InputError("embed takes a list of ears; put a single one in [ ]")
+        parts: list[np.ndarray] = []
+        waiting = iter(ears)
+        while batch := list(itertools.islice(waiting, _BATCH)):
+            crops = [ear.crop if isinstance(ear, Ear) else as_pixels(ear) for ear in batch]
+            if self.aligner:
+                crops = turn_upright(crops, alignments[_BATCH * len(parts) :][:_BATCH], self.aligner)
+            parts.append(self._network(np.stack([to_size(crop, self.size, self.padding) for crop in crops]))[0])
+        if not parts:
+            raise InputError("give one or more ears")
+        return np.concatenate(parts)
 
-    def compare(self, first: Ear, second: Ear) -> float:
+    def compare(self, first: Picture | Ear, second: Picture | Ear) -> float:
         """The cosine similarity of two ears, from -1 to 1."""
         one, other = self.embed([first, second])
         return float(one @ other)

@@ -1,18 +1,19 @@
 """Score every pair of a set in blocks, under the same-side, opposite-side and all-pairs protocols."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from curate.errors import InputError
 from curate.evaluation import metrics
+from curate.evaluation.identification import PROTOCOLS, Genuine, Pair, SortedEars, identify
 from curate.evaluation.metrics import Curve, Tally
 
-PROTOCOLS = ("same_side", "opposite_side", "all")
 MAX_EARS, MAX_GENUINE = 300_000, 40_000_000
-BINS, MAX_CLUSTERS, RESAMPLES = 512, 200, 200
-_BLOCK, _WORST = 2**23, 8
+BINS, RESAMPLES = 512, 200
+_KINDS_OF_PAIR = ((0,), (1,), (0, 1))  # by protocol: 0 for same-side pairs, 1 for opposite-side ones
+_SPAN_SAMPLE = 500  # ears
+_SPAN_MARGINS = (0.02, 1e-3)  # below the lowest score seen, and above 1
 
 
 @dataclass
@@ -29,9 +30,9 @@ class Result:
 @dataclass
 class Scores:
     results: dict[str, Result]
-    # (score, row, row), worst first
-    worst_genuine: list[tuple[float, int, int]] = field(default_factory=list)
-    worst_impostor: list[tuple[float, int, int]] = field(default_factory=list)
+    # worst first
+    worst_genuine: list[Pair] = field(default_factory=list)
+    worst_impostor: list[Pair] = field(default_factory=list)
 
 
 def check_size(subjects: np.ndarray) -> None:
@@ -53,114 +54,63 @@ def score_pairs(
     check_size(subjects)
     codes = np.unique(subjects, return_inverse=True)[1]
     order = np.lexsort((codes, left))
-    ears = _Ears(np.ascontiguousarray(embeddings[order], np.float32), codes[order], left[order].astype(bool))
-    ranks, genuine, worst = _identify(ears, None if is_probe is None else is_probe[order])
-    thresholds = np.unique(np.concatenate([scores for scores, _ in genuine]))
-    sample = ears.embeddings[:: max(1, len(order) // 500)]
-    low = float(min((sample @ sample.T).min(), thresholds.min(initial=1))) - 0.02
-    # Bins that are 1/BINS of the span resolve the scores well enough for intervals and plots; the figures are exact.
-    span = (low, 1.0 + 1e-3)
+    ears = SortedEars(np.ascontiguousarray(embeddings[order], np.float32), codes[order], left[order].astype(bool))
+    found = identify(ears, None if is_probe is None else is_probe[order])
+    thresholds = np.unique(np.concatenate([genuine.scores for genuine in found.genuine]))
+    span = _span(ears, thresholds)
     impostors, impostor_bins = _tally_impostors(ears, thresholds, span)
-    genuines = [Tally(thresholds).add(scores) for scores, _ in genuine]
-    genuine_bins = [
-        np.bincount(clusters.astype(np.int64) * BINS + _bins(scores, span), minlength=ears.clusters * BINS).reshape(
-            -1, BINS
-        )
-        for scores, clusters in genuine
-    ]
-    weights = np.random.default_rng(0).multinomial(ears.clusters, np.full(ears.clusters, 1 / ears.clusters), resamples)
-    weights = np.vstack([np.ones(ears.clusters), weights]).astype(np.float32)  # the first is the set as it is
-    pair_weights = weights[:, :, None] * weights[:, None, :]
-    pair_weights[:, range(ears.clusters), range(ears.clusters)] = weights
+    genuines = [Tally(thresholds).add(genuine.scores) for genuine in found.genuine]
+    weights = _resampled_clusters(ears.clusters, resamples)
     drawn = [
-        np.stack([weights @ genuine_bins[kind], pair_weights.reshape(len(weights), -1) @ impostor_bins[kind]], 1)
-        for kind in range(2)
+        _drawn_histograms(genuine, impostor, weights, span)
+        for genuine, impostor in zip(found.genuine, impostor_bins, strict=True)
     ]
     results = {}
-    for protocol, kinds in zip(PROTOCOLS, ((0,), (1,), (0, 1)), strict=True):
+    for protocol, kinds in zip(PROTOCOLS, _KINDS_OF_PAIR, strict=True):
         tallies = [sum((each[kind] for kind in kinds[1:]), each[kinds[0]]) for each in (genuines, impostors)]
         result = _verification(tallies[0], tallies[1], np.sum([drawn[kind] for kind in kinds], 0))
         result.span = span
-        _add_identification(result, ranks[protocol], ears, weights)
+        _add_identification(result, found.ranks[protocol], ears, weights)
         results[protocol] = result
-    return Scores(results, *([(score, int(order[a]), int(order[b])) for score, a, b in pairs] for pairs in worst))
+
+    def as_given(pairs: list[Pair]) -> list[Pair]:
+        return [Pair(pair.score, int(order[pair.first]), int(order[pair.second])) for pair in pairs]
+
+    return Scores(results, as_given(found.worst_genuine), as_given(found.worst_impostor))
 
 
-@dataclass
-class _Ears:
-    """Sorted by side, right first, then by subject."""
+def _span(ears: SortedEars, genuine_scores: np.ndarray) -> tuple[float, float]:
+    """The range of the histograms behind intervals and plots. The figures themselves are exact."""
+    sample = ears.embeddings[:: max(1, len(ears.subjects) // _SPAN_SAMPLE)]
+    lowest = float(min((sample @ sample.T).min(), genuine_scores.min(initial=1)))
+    return lowest - _SPAN_MARGINS[0], 1 + _SPAN_MARGINS[1]
 
-    embeddings: np.ndarray
-    subjects: np.ndarray
-    left: np.ndarray
 
-    def __post_init__(self) -> None:
-        self.count = int(self.subjects.max()) + 1
-        # With many subjects, groups of them are resampled together, which bounds the memory.
-        self.clusters = min(self.count, MAX_CLUSTERS)
-        self.cluster = (self.subjects * self.clusters // self.count).astype(np.int32)
-        self.first_left = int((~self.left).sum())
+def _resampled_clusters(clusters: int, resamples: int) -> np.ndarray:
+    """How often each cluster of subjects is in each draw. The first draw is the set as it is."""
+    draws = np.random.default_rng(0).multinomial(clusters, np.full(clusters, 1 / clusters), resamples)
+    return np.vstack([np.ones(clusters), draws]).astype(np.float32)
 
-    def blocks(self) -> Iterator[tuple[int, int]]:
-        """Ranges of rows of one side."""
-        step = max(1, _BLOCK // len(self.subjects))
-        for start, end in ((0, self.first_left), (self.first_left, len(self.subjects))):
-            yield from ((first, min(first + step, end)) for first in range(start, end, step))
+
+def _drawn_histograms(
+    genuine: Genuine, impostor_bins: np.ndarray, weights: np.ndarray, span: tuple[float, float]
+) -> np.ndarray:
+    """(draws, 2, BINS): the genuine and the impostor scores of each draw."""
+    clusters = weights.shape[1]
+    cells = genuine.clusters.astype(np.int64) * BINS + _bins(genuine.scores, span)
+    genuine_bins = np.bincount(cells, minlength=clusters * BINS).reshape(-1, BINS)
+    pair_weights = weights[:, :, None] * weights[:, None, :]
+    pair_weights[:, range(clusters), range(clusters)] = weights
+    return np.stack([weights @ genuine_bins, pair_weights.reshape(len(weights), -1) @ impostor_bins], 1)
 
 
 def _bins(scores: np.ndarray, span: tuple[float, float]) -> np.ndarray:
     return ((scores - np.float32(span[0])) * np.float32(BINS / (span[1] - span[0]))).clip(0, BINS - 1).astype(np.int32)
 
 
-def _identify(
-    ears: _Ears, is_probe: np.ndarray | None
-) -> tuple[dict[str, np.ndarray], list[tuple[np.ndarray, np.ndarray]], list[list]]:
-    """Each probe's rank (0 without a mate); genuine scores and their clusters, by kind of pair; the worst pairs."""
-    total = len(ears.subjects)
-    starts = np.flatnonzero(np.diff(ears.subjects + ears.count * ears.left, prepend=-1))
-    ranks = {protocol: np.zeros(total, int) for protocol in PROTOCOLS}
-    genuine: list[list[tuple[np.ndarray, np.ndarray]]] = [
-        [(np.zeros(0, np.float32), np.zeros(0, np.int32))] for _ in range(2)
-    ]
-    lowest: list[tuple[float, int, int]] = []
-    highest: list[tuple[float, int, int]] = []
-    for start, end in ears.blocks():
-        scores, rows, own = (
-            ears.embeddings[start:end] @ ears.embeddings.T,
-            np.arange(end - start),
-            ears.subjects[start:end],
-        )
-        same_subject = own[:, None] == ears.subjects
-        first, second = np.nonzero(same_subject)
-        first, second = first[second > first + start], second[second > first + start]
-        found, opposite = scores[first, second], ears.left[second] != ears.left[start]
-        for kind, chosen in enumerate((~opposite, opposite)):
-            genuine[kind].append((found[chosen], ears.cluster[second[chosen]]))
-        lowest += [(float(found[index]), first[index] + start, second[index]) for index in np.argsort(found)[:_WORST]]
-        scores[rows, rows + start] = -np.inf
-        gallery = scores if is_probe is None else np.where(is_probe, -np.inf, scores)
-        best = np.full((2, len(rows), ears.count), -np.inf, np.float32)
-        best[ears.left[starts].astype(int), :, ears.subjects[starts]] = np.maximum.reduceat(gallery, starts, axis=1).T
-        side = int(ears.left[start])
-        for protocol, table in zip(PROTOCOLS, (best[side], best[1 - side], best.max(0)), strict=True):
-            mate = table[rows, own]
-            probing = np.isfinite(mate) & (True if is_probe is None else is_probe[start:end])
-            ranks[protocol][start:end] = (table >= mate[:, None]).sum(1) * probing  # a tie counts against the probe
-        scores[same_subject] = -np.inf
-        nearest = scores.argmax(1)
-        for row in np.argsort(-scores[rows, nearest])[: 2 * _WORST]:
-            if np.isfinite(scores[row, nearest[row]]):
-                low, high = sorted((row + start, nearest[row]))
-                highest.append((float(scores[row, nearest[row]]), low, high))
-    distinct = {(first, second): score for score, first, second in highest}
-    highest = sorted(((score, *pair) for pair, score in distinct.items()), reverse=True)
-    joined = [
-        (np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])) for parts in genuine
-    ]
-    return ranks, joined, [sorted(lowest)[:_WORST], highest[:_WORST]]
-
-
-def _tally_impostors(ears: _Ears, thresholds: np.ndarray, span: tuple[float, float]) -> tuple[list[Tally], np.ndarray]:
+def _tally_impostors(
+    ears: SortedEars, thresholds: np.ndarray, span: tuple[float, float]
+) -> tuple[list[Tally], np.ndarray]:
     """For same- and opposite-side pairs: the tally, and a histogram for each pair of clusters."""
     tallies = [Tally(thresholds), Tally(thresholds)]
     width = ears.clusters * BINS
@@ -197,7 +147,7 @@ def _verification(genuine: Tally, impostor: Tally, drawn: np.ndarray) -> Result:
     return Result(counts | figures, Curve(curve.fmr[corners], curve.fnmr[corners]), histograms=drawn[0])
 
 
-def _add_identification(result: Result, ranks: np.ndarray, ears: _Ears, weights: np.ndarray) -> None:
+def _add_identification(result: Result, ranks: np.ndarray, ears: SortedEars, weights: np.ndarray) -> None:
     probes = ranks > 0
     result.figures["probes"] = int(probes.sum())
     if not probes.any():

@@ -18,7 +18,7 @@ from curate.evaluation.overlap import Provenance
 from curate.evaluation.pairs import Scores, check_size, score_pairs
 from curate.evaluation.scored import FIGURES, Scored
 from curate.evaluation.settings import VerifySettings
-from curate.files.pixels import is_litter
+from curate.files import outputs
 from curate.files.spreadsheet import guard
 from curate.inference.models import load_side_classifier
 
@@ -29,16 +29,13 @@ _COUNTS = [
     "probes",
     *(f"{name}_{end}" for name in FIGURES for end in ("low", "high")),
 ]
-_OUTPUTS = {"results.csv", "groups.csv", "unread.csv", "report.html", "embeddings"}
 
 
 def verify(settings: VerifySettings) -> pd.DataFrame:
     """Write the results to `settings.out`, and return `results.csv` as a table."""
     out = settings.out_folder
-    found = {path.name for path in out.iterdir() if not is_litter(path.name)} if out.is_dir() else set()
-    if out.is_file() or (found and not ("embeddings" in found and found <= _OUTPUTS)):
-        raise InputError(f"{out} holds something other than a verification; choose another --out")
-    sets = [open_set(spec, training=False, final=settings.final) for spec in settings.dataset]
+    outputs.claim(out, outputs.VERIFICATION)
+    sets = [open_set(spec, split="test", final=settings.final) for spec in settings.dataset]
     names = [ears.name.lower() for ears in sets]
     for ears in sets:
         check_size(pd.factorize(ears.table.subject)[0])

@@ -9,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from curate.errors import InputError
+from curate.files import outputs
 from curate.files.outputs import EXPORT_MARK
 from curate.files.pixels import is_litter
 
@@ -17,9 +18,8 @@ _LOCK = ".lock"
 
 
 def check_replaceable(out: Path) -> None:
-    is_empty = not out.exists() or (out.is_dir() and all(is_litter(path.name) for path in out.iterdir()))
-    if not is_empty and not ((out / EXPORT_MARK).is_file() and (out / EXPORT_MARK).read_text() == _inventory(out)):
-        raise InputError(f"{out} holds something other than an unchanged export; choose another --out")
+    if outputs.claim(out, outputs.EXPORT) and (out / EXPORT_MARK).read_text() != _inventory(out):
+        raise InputError(f"{out} holds an export that has been changed since; choose another --out")
 
 
 @contextlib.contextmanager

@@ -2,14 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from curate.curation.crops import to_png
 from curate.runs.ear_crops import ear_pixels, kept_ears
 from curate.runs.run import Run
+from curate.runs.schema import StoredEar
 
 
-def class_name(ear: Any, classes: str) -> str:
+def class_name(ear: StoredEar, classes: str) -> str:
     """The folder as typed, except that what a file system could misread is percent-encoded."""
     name = re.sub(r'[\x00-\x1f%/\\:*?"<>|]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", ear.folder)
     return name if classes == "subject" else f"{name}_{ear.side}"

@@ -21,9 +21,7 @@ class Release:
         if self.ears.empty:
             raise InputError(f"{paths[0]} lists no ear")
         self._waiting = self.ears.groupby([self.ears.folder.map(plain), self.ears.file_img.map(plain)]).indices
-
-    def __len__(self) -> int:
-        return len(self._waiting)
+        self.photos = len(self._waiting)
 
     def attach(self, files: Iterable[PhotoFile]) -> Iterator[PhotoFile]:
         """The listed photos, each with its ears. The original release may give names without their extension."""

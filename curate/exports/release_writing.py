@@ -22,8 +22,8 @@ _ORDER = ["folder", "file_img", "num_object"]
 
 def write_release(run: Run, out: Path) -> int:
     """Write the release into an empty folder and return the number of kept ears."""
-    info = run.info()
-    versions = {"automatic": "kept"} | ({} if info["selection"]["problem"] else {"final": "selected"})
+    record = run.decided()
+    versions = {"automatic": "kept"} | ({} if record.selection["problem"] else {"final": "selected"})
     splits = sorted(run.frame(IMAGES, ["split"]).split.unique())
     statistics = []
     for version, flag in versions.items():
@@ -39,9 +39,9 @@ def write_release(run: Run, out: Path) -> int:
     template = Environment(
         loader=PackageLoader("curate.exports", "."), trim_blocks=True, keep_trailing_newline=True
     ).get_template("dataset_card.md")
-    (out / "README.md").write_bytes(template.render(info=info, statistics=statistics).encode())
+    (out / "README.md").write_bytes(template.render(info=record.as_json(), statistics=statistics).encode())
     (out / "SHA256SUMS").write_bytes("".join(_checksums(out)).encode())
-    return info["funnel"]["kept"]
+    return record.funnel["kept"]
 
 
 def _ears(run: Run, flag: str, split: str) -> pa.Table:

@@ -1,14 +1,18 @@
-"""A path or an fsspec URL."""
+"""A path or an fsspec URL, and the one way of writing a file there safely."""
 
+import contextlib
 import os
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from curate.errors import InputError
+from curate.errors import CurateError, InputError
 
+PARTIAL = ".partial"
 NOT_A_FILE = (-1, "")  # in place of a size and a stamp
 
 
@@ -35,6 +39,14 @@ class Location:
     def __str__(self) -> str:
         return self.given
 
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.url.rpartition("/")[0] or "/")
+
     def join(self, name: str) -> str:
         return f"{self.path}/{name}" if name else self.path
 
@@ -46,6 +58,38 @@ class Location:
 
     def read(self, name: str) -> bytes:
         return Path(self.join(name)).read_bytes() if self.is_local else self.fs.cat_file(self.join(name))
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.replacing(name) as file:
+            file.write(data)
+
+    @contextlib.contextmanager
+    def replacing(self, name: str) -> Iterator[IO[bytes]]:
+        """Write a file so that readers, and a crash, see all of it or none."""
+        parent, slash, base = name.rpartition("/")
+        partial = self.join(f"{parent}{slash}.{base}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+        try:
+            with self.fs.open(partial, "wb") as file:
+                yield file
+                if self.is_local:
+                    file.flush()
+                    os.fsync(file.fileno())
+            self.fs.mv(partial, self.join(name))
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                self.fs.rm_file(partial)
+            if isinstance(error, OSError):
+                cause = error.strerror or error
+                raise CurateError(
+                    f"cannot write {name} in {self}: {cause}; mend that and run the command again"
+                ) from error
+            raise
+
+    def remove_partials(self, folder: str = "", but_of: str | None = None) -> None:
+        """What killed writers have left. Those of the file `but_of` may belong to a live one."""
+        for name in self.names(folder):
+            if name.endswith(PARTIAL) and not (but_of and name.startswith(f".{but_of}.")):
+                self.fs.rm_file(self.join(f"{folder}/{name}".lstrip("/")))
 
     def names(self, folder: str = "") -> list[str]:
         return sorted(self.listing(folder, stamps=False)) if self.fs.isdir(self.join(folder)) else []

@@ -1,12 +1,52 @@
-"""How the folders that earcurate writes are told from people's own."""
+"""The folders that earcurate writes, and how they are told from people's own."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
 
-EXPORT_MARK, TRAINING_MARK = ".curate-export", ".curate-training"
+from curate.errors import InputError
+from curate.files.location import Location
+from curate.files.pixels import is_litter
+
+EXPORT_MARK, TRAINING_MARK, EXPERIMENT_MARK = ".curate-export", ".curate-training", ".curate-experiment"
 
 
-def is_output(names: Collection[str]) -> bool:
-    """Whether a folder with these entries is a run, an export, a model or a verification."""
-    is_run = "run.json" in names and ("shards" in names or ".lock" in names)
-    is_verification = "results.csv" in names and "embeddings" in names
-    return is_run or is_verification or EXPORT_MARK in names or TRAINING_MARK in names
+@dataclass(frozen=True)
+class Output:
+    """A kind of folder. It has all the entries of one of its `signs`, and if `only` is given, nothing but those."""
+
+    name: str
+    signs: tuple[set[str], ...]
+    only: set[str] | None = None
+
+    def fits(self, entries: Collection[str]) -> bool:
+        has_nothing_else = self.only is None or all(name in self.only or is_litter(name) for name in entries)
+        return any(all(name in entries for name in sign) for sign in self.signs) and has_nothing_else
+
+
+RUN = Output("a run", ({"run.json", "shards"}, {"run.json", ".lock"}, {"run.json", "ears.parquet"}))
+EXPORT = Output("an export", ({EXPORT_MARK},))
+MODEL = Output("a model in training", ({TRAINING_MARK},))
+VERIFICATION = Output(
+    "a verification", ({"embeddings"},), only={"embeddings", "results.csv", "groups.csv", "unread.csv", "report.html"}
+)
+EXPERIMENT = Output("an experiment", ({"models", "verifications"}, {"models", "trials.csv"}, {EXPERIMENT_MARK}))
+ASSESSMENT = Output("an assessment", ({"builds"},))
+
+
+def is_output(entries: Collection[str]) -> bool:
+    """Whether a folder with these entries is one of ours, and so not a person's."""
+    return any(kind.fits(entries) for kind in (RUN, EXPORT, MODEL, VERIFICATION))
+
+
+def claim(out: Location | Path, kind: Output) -> bool:
+    """Refuse a folder that holds anything but an earlier output of this kind. Returns whether it holds one."""
+    folder = out if isinstance(out, Location) else Location(out)
+    if not folder.exists():
+        return False
+    entries = folder.names()
+    if kind.fits(entries):
+        return True
+    if not folder.fs.isdir(folder.path) or not all(map(is_litter, entries)):
+        raise InputError(f"{folder} holds something that is not {kind.name}; choose another --out")
+    return False

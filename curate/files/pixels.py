@@ -1,12 +1,18 @@
 """The one place that turns a file's bytes into upright 8-bit RGB pixels."""
 
+import contextlib
 import io
+import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from curate.errors import InputError
+
+Picture = str | os.PathLike[str] | Image.Image | np.ndarray
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 256 * 2**20
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
@@ -40,6 +46,35 @@ def decode(data: bytes) -> np.ndarray:
 
 def read_pixels(path: str | Path) -> np.ndarray:
     return decode(Path(path).read_bytes())
+
+
+@contextlib.contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[bytes]:
+    """A file's bytes. If it cannot be read or decoded, that is an error of the input which names it."""
+    try:
+        yield Path(path).expanduser().read_bytes()
+    except (OSError, UnreadableError) as error:
+        cause = error.status.replace("_", " ") if isinstance(error, UnreadableError) else error.strerror
+        raise InputError(f"cannot read {path}: {cause}") from error
+
+
+def as_pixels(picture: Picture) -> np.ndarray:
+    """Upright RGB pixels of whatever a caller has."""
+    if isinstance(picture, str | os.PathLike):
+        with reading(picture) as data:
+            return decode(data)
+    if isinstance(picture, Image.Image):
+        picture = _upright_rgb(picture.copy())
+    if (
+        not isinstance(picture, np.ndarray)
+        or picture.dtype != np.uint8
+        or picture.shape[2:] != (3,)
+        or not picture.size
+    ):
+        raise InputError("a picture is a file, a PIL image, or a uint8 RGB array of shape (height, width, 3)")
+    if picture.shape[0] * picture.shape[1] > MAX_PIXELS:
+        raise InputError(f"a picture may have {MAX_PIXELS:,} pixels at most")
+    return np.ascontiguousarray(picture)
 
 
 def decode_reduced(data: bytes, long_side: int | None) -> tuple[np.ndarray, tuple[int, int]]:

@@ -41,6 +41,7 @@ class Sheet:
 
     name: str
     cells: pd.DataFrame
+    header_line: int  # 0 if there is none
 
     def __contains__(self, column: str) -> bool:
         return column in self.cells
@@ -126,4 +127,4 @@ def _parse(text: str, name: str, separator: str, names: list[str], skipped: int)
             parts.append(pd.DataFrame(rows, [line for line, _ in chunk], names, dtype="str"))
     except csv.Error as error:
         raise InputError(f"{name}, line {reader.line_num + skipped}: {error}") from error
-    return Sheet(name, pd.concat(parts) if parts else pd.DataFrame(columns=names, dtype="str"))
+    return Sheet(name, pd.concat(parts) if parts else pd.DataFrame(columns=names, dtype="str"), skipped)

@@ -3,39 +3,86 @@
 import contextlib
 import hashlib
 import time
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import cv2
 import numpy as np
 
-from curate.curation import crops, masks
-from curate.curation.columns import ALIGNMENT
+from curate.curation import crops
+from curate.curation.align import Alignment
+from curate.curation.columns import ALIGNMENT, BOX
 from curate.curation.duplicates import perceptual_hash, thumbnail
 from curate.curation.geometry import Box, cut
 from curate.files import pixels
-from curate.files.location import printable
-from curate.inference.aligner import Aligner
-from curate.inference.classify import EarClassifier, SideClassifier
-from curate.inference.detect import Detector, Photo
-from curate.sources.photos import PhotoFile
+from curate.inference.detect import Photo
+from curate.inference.models import CurationModels
+from curate.sources.photos import PhotoFile, ReleasedEar
 
-Row = dict[str, Any]
 _BATCH_PIXELS = 24_000_000  # bounds the decoded photos held at once
+_THUMBNAIL_QUALITY = 90
+_SCORE_DIGITS, _GEOMETRY_DIGITS = 4, 2
 
 
-def photo_row(file: PhotoFile, status: str, data: bytes | None = None) -> Row:
-    return file.place._asdict() | {
-        "path": printable(file.path),
-        "status": status,
-        "detections": 0,
-        "bytes": max(file.size, 0),
-        "content_hash": None if data is None else content_hash(data),
-        "erased": False,
-    }
+@dataclass(frozen=True)
+class FoundEar:
+    """What the detector, or a release, says of an ear."""
+
+    box: Box
+    number: int  # in its photo, best first
+    score: float
+    mask_share: float  # of the box
+    mask: np.ndarray | None  # bool, over the box; a release has none
+
+
+@dataclass(frozen=True)
+class MeasuredEar:
+    found: FoundEar
+    with_margin: np.ndarray
+    ear_score: float
+    side: str
+    side_score: float
+    angle: float
+    alignment: tuple[float, ...]  # the values of `ALIGNMENT`, in the photo's coordinates
+
+    def columns(self) -> dict[str, str | float]:
+        """Its measurements by the names of the stored tables."""
+        x, y, x2, y2 = self.found.box
+        return {
+            "num_object": self.found.number,
+            "score": self.found.score,
+            **dict(zip(BOX, self.found.box, strict=True)),
+            "height": y2 - y,
+            "width": x2 - x,
+            "ratio": (y2 - y) / (x2 - x),
+            "mask_per": self.found.mask_share,
+            "ear_nonear": self.ear_score,
+            "model_side": self.side,
+            "side_score": self.side_score,
+            "angle": self.angle,
+            **dict(zip(ALIGNMENT, self.alignment, strict=True)),
+        }
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """What is kept of a photo that could be decoded."""
+
+    height: int
+    width: int
+    perceptual_hash: str
+    thumbnail: bytes  # a small grey JPEG
+
+
+@dataclass(frozen=True)
+class MeasuredPhoto:
+    file: PhotoFile
+    status: str
+    content_hash: str | None = None  # None if its bytes could not be had
+    decoded: Decoded | None = None
+    ears: Sequence[MeasuredEar] = ()
 
 
 def content_hash(data: bytes) -> str:
@@ -44,101 +91,122 @@ def content_hash(data: bytes) -> str:
 
 @dataclass
 class Measurer:
-    detector: Detector | None  # None when the boxes come from a release
-    ear_classifier: EarClassifier
-    side_classifier: SideClassifier
-    aligner: Aligner
-    batch_size: int
-    seconds: Counter[str] = field(default_factory=Counter)
+    models: CurationModels
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by stage
 
-    def __call__(self, files: Iterator[tuple[PhotoFile, bytes]]) -> Iterator[Row]:
-        """A shard's rows for these photos."""
-        batch: list[tuple[PhotoFile, Row, Photo]] = []
+    def photos(self, files: Iterable[tuple[PhotoFile, bytes]]) -> Iterator[MeasuredPhoto]:
+        """Each of these photos, though not in their order."""
+        waiting: list[MeasuredPhoto] = []
+        decoded: list[Photo] = []
         for file, data in files:
-            with self._timed("decode"):
-                try:
-                    preview, size = pixels.decode_reduced(data, self.detector.preview_size if self.detector else None)
-                except pixels.UnreadableError as error:
-                    yield photo_row(file, error.status, data)
-                    continue
+            try:
+                photo = self.decode(data)
+            except pixels.UnreadableError as error:
+                yield MeasuredPhoto(file, error.status, content_hash(data))
+                continue
             with self._timed("hash"):
-                row = photo_row(file, "ok", data) | {"photo_height": size[0], "photo_width": size[1]}
-                small = thumbnail(preview)
-                row["perceptual_hash"] = perceptual_hash(small)
-                row["thumbnail"] = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
-            batch.append((file, row, Photo(preview, size, partial(pixels.decode, data))))
-            if len(batch) >= self.batch_size or sum(photo.height * photo.width for *_, photo in batch) > _BATCH_PIXELS:
-                yield from self._batch(batch)
-                batch = []
-        yield from self._batch(batch)
+                waiting.append(MeasuredPhoto(file, "ok", content_hash(data), _described(photo)))
+            decoded.append(photo)
+            held_pixels = sum(photo.height * photo.width for photo in decoded)
+            if len(decoded) >= self.models.batch_size or held_pixels > _BATCH_PIXELS:
+                yield from self._with_ears(waiting, decoded)
+                waiting, decoded = [], []
+        yield from self._with_ears(waiting, decoded)
 
-    def _batch(self, batch: Sequence[tuple[PhotoFile, Row, Photo]]) -> Iterator[Row]:
+    def decode(self, data: bytes) -> Photo:
+        detector = self.models.detector
+        with self._timed("decode"):
+            preview, size = pixels.decode_reduced(data, detector.preview_size if detector else None)
+        return Photo(preview, size, partial(pixels.decode, data))
+
+    def ears(self, photos: Sequence[Photo]) -> list[list[MeasuredEar]]:
+        """The ears of each photo, best first."""
+        assert self.models.detector is not None
         with self._timed("detect"):
-            found = self._detected(batch) if self.detector else [_released(file, row) for file, row, _ in batch]
-        ears, bare, wide = [], [], []
-        with self._timed("crop"):
-            for (file, row, photo), photo_ears in zip(batch, found, strict=True):
-                row["detections"] = len(photo_ears)
-                for ear in photo_ears:
-                    box = (ear["x"], ear["y"], ear["x2"], ear["y2"])
-                    bare.append(cut(photo.pixels, box))
-                    wide.append(crops.with_margin(photo.pixels, box))
-                    ears.append(ear | row | _shape(file, box) | {"crop": crops.to_png(wide[-1])})
-        yield from (row for _, row, _ in batch if not row["detections"])
-        if not ears:
-            return
-        with self._timed("ear classifier"):
-            chances = self.ear_classifier(wide)
-        with self._timed("side"):
-            sides, certainties = self.side_classifier(bare)
-        with self._timed("align"):
-            alignments = self.aligner(bare)
-        for ear, chance, side, certainty, alignment in zip(ears, chances, sides, certainties, alignments, strict=True):
-            points = np.array([alignment.top, alignment.bottom, alignment.centre]) + np.array([ear["x"], ear["y"]])
-            measured = dict(zip(ALIGNMENT, np.append(points, alignment.size).round(2).tolist(), strict=True))
-            measured |= {"ear_nonear": round(float(chance), 4), "angle": round(alignment.angle, 2)}
-            # What a release says of an ear stands.
-            yield measured | {"model_side": side, "side_score": round(float(certainty), 4)} | ear
-
-    def _detected(self, batch: Sequence[tuple[PhotoFile, Row, Photo]]) -> list[list[Row]]:
-        assert self.detector is not None
-        photos = [photo for *_, photo in batch]
-        return [
-            [
-                dict(zip(("x", "y", "x2", "y2"), ear.box, strict=True))
-                | {"num_object": number, "score": round(ear.score, 4), "mask_per": float(ear.mask.mean())}
-                | {"mask": masks.encode(ear.mask, ear.box, photo.height, photo.width)}
-                for number, ear in enumerate(ears)
+            found = [
+                [
+                    FoundEar(ear.box, number, round(ear.score, _SCORE_DIGITS), float(ear.mask.mean()), ear.mask)
+                    for number, ear in enumerate(detections)
+                ]
+                for detections in self.models.detector(photos)
             ]
-            for photo, ears in zip(photos, self.detector(photos), strict=True)
-        ]
+        return self._measure(photos, found)
+
+    def _with_ears(self, waiting: Sequence[MeasuredPhoto], decoded: Sequence[Photo]) -> Iterator[MeasuredPhoto]:
+        if self.models.detector:
+            yield from (replace(photo, ears=ears) for photo, ears in zip(waiting, self.ears(decoded), strict=True))
+            return
+        for measured, photo in zip(waiting, decoded, strict=True):
+            released = measured.file.released or ()
+            if not all(_fits(ear, photo) for ear in released):
+                yield replace(measured, status="other_size")
+                continue
+            (ears,) = self._measure([photo], [[_found_in_release(ear) for ear in released]])
+            yield replace(measured, ears=[_as_released(*pair) for pair in zip(ears, released, strict=True)])
+
+    def _measure(self, photos: Sequence[Photo], found: Sequence[Sequence[FoundEar]]) -> list[list[MeasuredEar]]:
+        """The networks take the ears of all the photos together."""
+        every = [(photo, ear) for photo, ears in zip(photos, found, strict=True) for ear in ears]
+        if not every:
+            return [[] for _ in photos]
+        with self._timed("crop"):
+            bare = [cut(photo.pixels, ear.box) for photo, ear in every]
+            with_margins = [crops.with_margin(photo.pixels, ear.box) for photo, ear in every]
+        with self._timed("ear classifier"):
+            ear_scores = self.models.ear_classifier(with_margins)
+        with self._timed("side"):
+            sides, side_scores = self.models.side_classifier(bare)
+        with self._timed("align"):
+            alignments = self.models.aligner(bare)
+        measured = (
+            MeasuredEar(
+                found=ear,
+                with_margin=with_margins[index],
+                ear_score=round(float(ear_scores[index]), _SCORE_DIGITS),
+                side=sides[index],
+                side_score=round(float(side_scores[index]), _SCORE_DIGITS),
+                angle=round(alignments[index].angle, _GEOMETRY_DIGITS),
+                alignment=_in_photo(alignments[index], ear.box),
+            )
+            for index, (_, ear) in enumerate(every)
+        )
+        return [[next(measured) for _ in ears] for ears in found]
 
     @contextlib.contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.seconds[stage] += time.perf_counter() - start  # type: ignore[assignment]
+        self.seconds[stage] += time.perf_counter() - start
 
 
-def _shape(file: PhotoFile, box: Box) -> Row:
-    height, width = box[3] - box[1], box[2] - box[0]
-    name = "/".join(map(str, (*file.place, *box)))
-    # The letter keeps a spreadsheet from reading the id as a number.
-    ear_id = "e" + hashlib.blake2b(name.encode(), digest_size=8).hexdigest()
-    return {"ear_id": ear_id, "height": height, "width": width, "ratio": height / width}
+def _described(photo: Photo) -> Decoded:
+    small = thumbnail(photo.preview)
+    jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _THUMBNAIL_QUALITY])[1].tobytes()
+    return Decoded(photo.height, photo.width, perceptual_hash(small), jpeg)
 
 
-def _released(file: PhotoFile, row: Row) -> list[Row]:
-    """A photo's ears in a release. If the photo is not the size that they were found at, it is marked instead."""
-    ears = list(file.released or ())
-    width, height = row["photo_width"], row["photo_height"]
-    for ear in ears:
-        row["split"] = ear.get("split", row["split"])
-        if (
-            (ear.get("photo_width", width), ear.get("photo_height", height)) != (width, height)
-            or ear["x2"] > width
-            or ear["y2"] > height
-        ):
-            row["status"] = "other_size"
-            return []
-    return ears
+def _in_photo(alignment: Alignment, box: Box) -> tuple[float, ...]:
+    points = np.array([alignment.top, alignment.bottom, alignment.centre]) + np.array(box[:2])
+    return tuple(np.append(points, alignment.size).round(_GEOMETRY_DIGITS).tolist())
+
+
+def _fits(ear: ReleasedEar, photo: Photo) -> bool:
+    """Whether the photo is the size that this ear was found at."""
+    size = (ear.get("photo_width", photo.width), ear.get("photo_height", photo.height))
+    return size == (photo.width, photo.height) and ear["x2"] <= photo.width and ear["y2"] <= photo.height
+
+
+def _found_in_release(ear: ReleasedEar) -> FoundEar:
+    return FoundEar((ear["x"], ear["y"], ear["x2"], ear["y2"]), ear["num_object"], ear["score"], ear["mask_per"], None)
+
+
+def _as_released(measured: MeasuredEar, released: ReleasedEar) -> MeasuredEar:
+    """What a release says of an ear stands. The models only fill in what it leaves out."""
+    return replace(
+        measured,
+        ear_score=released["ear_nonear"],
+        side=released.get("model_side", measured.side),
+        side_score=released.get("side_score", measured.side_score),
+        angle=released.get("angle", measured.angle),
+        alignment=tuple(released.get(name, own) for name, own in zip(ALIGNMENT, measured.alignment, strict=True)),
+    )

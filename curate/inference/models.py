@@ -1,17 +1,89 @@
 """Turn model folders into the steps that use them."""
 
+import hashlib
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from curate.errors import InputError
 from curate.inference.aligner import Aligner
 from curate.inference.classify import EarClassifier, SideClassifier
 from curate.inference.detect import MIN_SCORE, CompactDetector, Detector, Network
+from curate.nets import detectron
+from curate.nets.devices import gpu_count
 from curate.nets.folder import ModelFolder
 
 # "onnx" is ONNX Runtime on a CPU; "cpu" and "cuda" are PyTorch devices.
 Runtime = Literal["onnx", "cpu", "cuda"]
 _CPU_BATCH = {"search": 1, "inspect": 2, "crop": 8}  # larger batches fall out of the cache
+_PHOTOS_AT_ONCE = {"onnx": 32, "cpu": 32, "cuda": 256}
+
+
+@dataclass(frozen=True)
+class CurationModels:
+    detector: Detector | None  # None when the boxes come from a release
+    ear_classifier: EarClassifier
+    side_classifier: SideClassifier
+    aligner: Aligner
+    batch_size: int  # photos
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A folder for each curation model; None for the shipped one."""
+
+    detector: str | None = None
+    ear_classifier: str | None = None
+    side: str | None = None
+    aligner: str | None = None
+
+    @classmethod
+    def of(cls, settings: object) -> "ModelChoice":
+        """From settings with options of the same names."""
+        folders = {name: getattr(settings, name) for name in vars(cls())}
+        return cls(**{name: str(path.expanduser().resolve()) if path else None for name, path in folders.items()})
+
+    def by_kind(self) -> dict[str, str | None]:
+        return {name.replace("_", "-"): folder for name, folder in vars(self).items()}
+
+    def weight_digests(self) -> dict[str, str]:
+        return {kind: _weight_digest(folder, kind) for kind, folder in self.by_kind().items()}
+
+    def graph_digests(self) -> dict[str, str]:
+        return {kind: _graph_digest(folder, kind) for kind, folder in self.by_kind().items()}
+
+    def load(self, search_sizes: tuple[int, ...], runtime: Runtime) -> CurationModels:
+        """Without `search_sizes`, there is no detector."""
+        return CurationModels(
+            detector=load_detector(self.detector, search_sizes, runtime) if search_sizes else None,
+            ear_classifier=load_ear_classifier(self.ear_classifier, runtime),
+            side_classifier=load_side_classifier(self.side, runtime),
+            aligner=load_aligner(self.aligner, runtime),
+            batch_size=_PHOTOS_AT_ONCE[runtime],
+        )
+
+
+def runtime_for(device: str, on_cpu: str) -> Runtime:
+    """From the options --device and --runtime."""
+    if device != "cpu" and gpu_count():
+        return "cuda"
+    return "onnx" if on_cpu == "onnx" else "cpu"
+
+
+def _weight_digest(folder: str | None, kind: str) -> str:
+    if folder and kind == "detector" and detectron.is_detectron2(folder):
+        return detectron.digest(Path(folder))
+    if folder and Path(folder).is_file():
+        raise InputError(f"--{kind} takes a model's folder, not the file {folder}")
+    return ModelFolder.open(folder, kind).digest()
+
+
+def _graph_digest(folder: str | None, kind: str) -> str:
+    if kind == "detector" and detectron.is_detectron2(folder):
+        return ""
+    graphs = sorted(ModelFolder.open(folder, kind).path.glob("*.onnx"))
+    return hashlib.sha256(b"".join(graph.read_bytes() for graph in graphs)).hexdigest()
 
 
 @cache
@@ -35,9 +107,7 @@ def load_detector(
     path: str | Path | None, sizes: tuple[int, ...], runtime: Runtime = "onnx", min_score: float = MIN_SCORE
 ) -> Detector:
     """`path` is a model folder of either back end; None is the shipped detector."""
-    from curate.nets.detectron import is_detectron2
-
-    if is_detectron2(path):
+    if detectron.is_detectron2(path):
         from curate.inference.detect_detectron2 import Detectron2Detector
 
         return Detectron2Detector(Path(str(path)), "cuda" if runtime == "cuda" else "cpu", min_score)

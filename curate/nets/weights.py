@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from curate.errors import InputError
+from curate.files.location import Location
 from curate.nets.folder import CONFIG, FORMAT_VERSION, WEIGHTS, ModelFolder
 
 
@@ -22,10 +23,8 @@ def save_model(net: nn.Module, config: dict[str, Any], out: Path, half: bool = F
     }
     config = {"format_version": FORMAT_VERSION} | config
     out.mkdir(parents=True, exist_ok=True)
-    for name, data in ((WEIGHTS, save(tensors)), (CONFIG, json.dumps(config, indent=2).encode() + b"\n")):
-        partial = out / f"{name}.partial"
-        partial.write_bytes(data)
-        partial.replace(out / name)
+    Location(out).write(WEIGHTS, save(tensors))
+    Location(out).write(CONFIG, json.dumps(config, indent=2).encode() + b"\n")
     return ModelFolder(out, config)
 
 

@@ -1,5 +1,6 @@
 """The FiftyOne dataset of a queue: a sample per crop, and a sample per photo with boxes and masks."""
 
+import logging
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +20,10 @@ from curate.inference.measure import content_hash
 from curate.reviewing.queue import PHOTO_VIEWS
 from curate.runs import shards
 from curate.runs.run import IMAGES, Run
+from curate.runs.schema import StoredEar
 from curate.sources.photos import Source
+
+log = logging.getLogger(__name__)
 
 _PHOTO_SIZE = 1024
 _MEASURES = (
@@ -44,7 +48,7 @@ def status(verdict: str, side: str) -> str:
 
 
 def create(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, views: list[str], media: Path) -> fo.Dataset:
-    dataset = fo.Dataset(f"ears-{run.info()['id'][:6]}-{uuid.uuid4().hex[:4]}")
+    dataset = fo.Dataset(f"ears-{run.record().id[:6]}-{uuid.uuid4().hex[:4]}")
     dataset.info = {"run": run.url}
     samples = [*_crop_samples(run, ears, photos, media), *_photo_samples(run, ears, photos, media)]
     samples.sort(key=lambda sample: -sample.doubt)
@@ -82,7 +86,7 @@ def drop_excluded(dataset: fo.Dataset, run: Run) -> None:
         Path(path).unlink(missing_ok=True)
 
 
-def _fields(ear: Any) -> dict[str, Any]:
+def _fields(ear: StoredEar) -> dict[str, Any]:
     verdict = "kept" if ear.kept else "rejected"
     return {name: getattr(ear, name) for name in _MEASURES} | {
         "verdict": verdict,
@@ -91,10 +95,10 @@ def _fields(ear: Any) -> dict[str, Any]:
 
 
 def _detection(
-    ear: Any, photo: pd.Series, corner: tuple[int, int], size: tuple[int, int], with_mask: bool
+    ear: StoredEar, photo: pd.Series, corner: tuple[int, int], size: tuple[int, int], with_mask: bool
 ) -> fo.Detection:
     box = (ear.x, ear.y, ear.x2, ear.y2)
-    fields = _fields(ear) | dict(zip(BOX, box, strict=True))
+    fields: dict[str, Any] = _fields(ear) | dict(zip(BOX, box, strict=True))
     mask = masks.decode(ear.mask, box) if with_mask and ear.mask else None
     return fo.Detection(
         label=status(fields["verdict"], ear.side),
@@ -117,7 +121,7 @@ def _crop_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Pat
             str(path),
             metadata=fo.ImageMetadata(width=size[0], height=size[1]),
             kind="ear",
-            views=ear.views,
+            views=ears.views[ear.Index],
             status=detection.label,
             ears=fo.Detections(detections=[detection]),
             **_fields(ear),
@@ -126,12 +130,12 @@ def _crop_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Pat
 
 def _photo_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Path) -> Iterator[fo.Sample]:
     """Photos are written again upright, because the App would turn a photo by its EXIF and not its boxes."""
-    info, shown = run.info(), 0
+    record, shown = run.record(), 0
     numbers = dict(zip(photos.path, photos.index, strict=True))
     rows = list(ears.itertuples())
     of_photo = ears.groupby("photo").indices
     try:
-        for name, data in Source(info["source"], info["root"]).fetch(numbers):
+        for name, data in Source(record.source, record.root).fetch(numbers):
             photo = photos.loc[numbers[name]]
             if content_hash(data) != photo.content_hash:
                 continue
@@ -154,6 +158,6 @@ def _photo_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Pa
                 **{column: photo[column] for column in ("split", "folder", "file_img")},
             )
     except InputError as error:
-        print(f"The source cannot be read: {error}")
+        log.warning(f"The source cannot be read: {error}")
     if shown < len(photos):
-        print(f"{len(photos) - shown} photos are gone or have changed; their ears are shown as crops only.")
+        log.warning(f"{len(photos) - shown} photos are gone or have changed; their ears are shown as crops only.")

@@ -19,7 +19,7 @@ def load_queue(run: Run, limit: int, subjects: Sequence[str] = ()) -> tuple[pd.D
     with run.parquet(EARS) as file:
         table = file.read([*_COLUMNS, "reason", *(["folder"] if subjects else [])])
     ears = table.to_pandas(categories=["reason"])
-    views = _views(ears, run.frame(IMAGES, ["copy_elsewhere"]), run.info()["rules"]["min_ear_score"])
+    views = _views(ears, run.frame(IMAGES, ["copy_elsewhere"]), run.record().rules.min_ear_score)
     allowed = (ears.reason != "excluded").to_numpy()
     for subject in subjects:
         if not (ears.folder == subject).any():

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import importlib.util
 import itertools
+import logging
 import os
 import shutil
 import signal
@@ -19,28 +20,26 @@ from curate.reviewing import mongo
 from curate.reviewing.queue import load_queue
 from curate.reviewing.settings import ReviewSettings
 from curate.runs.decision_import import import_csv
-from curate.runs.funnel import warnings
 from curate.runs.lock import locked
-from curate.runs.run import Run
-from curate.runs.verdicts import REVIEW_CACHE, REVIEW_LOCK, open_run
+from curate.runs.opening import open_run
+from curate.runs.record import DecidedRecord
+from curate.runs.run import REVIEW_CACHE, REVIEW_LOCK, Run
+
+log = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 0.25
 _SWEEPS_PER_LOOK = 8  # at the run, for new exclusions
 
 
 def review(settings: ReviewSettings) -> None:
+    """Serve the App until Ctrl-C, or import a file of decisions. Either way, the run's verdicts then follow them."""
     run = open_run(settings.run)
     if settings.import_csv:
-        print(f"Recorded {import_csv(run, settings.import_csv)} decisions.")
+        log.info(f"Recorded {import_csv(run, settings.import_csv)} decisions.")
     else:
         with locked(run, REVIEW_LOCK), _cache(run) as cache:
             _serve(run, settings, cache)
-    info = open_run(settings.run).info()
-    print(
-        f"{info['funnel']['reviewed']:,} ears reviewed; {info['funnel']['kept']:,} kept.",
-        *warnings(info),
-        sep="\n",
-    )
+    open_run(settings.run)
 
 
 @contextlib.contextmanager
@@ -59,7 +58,7 @@ def _serve(run: Run, settings: ReviewSettings, cache: Path) -> None:
     package = importlib.util.find_spec("fiftyone")
     if package is None:
         raise InputError('the App needs FiftyOne; in the clone, run: pip install ".[review]"')
-    opened = run.info()
+    excluded = run.funnel["dropped"]["excluded"]
     queue = load_queue(run, settings.limit, settings.subject)
     uri = settings.database_uri or os.environ.get("FIFTYONE_DATABASE_URI")
     with _listen(settings.port) as listener, contextlib.ExitStack() as stack:
@@ -92,8 +91,8 @@ def _serve(run: Run, settings: ReviewSettings, cache: Path) -> None:
             webbrowser.open(address)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
-            print(f"{len(queue[0]):,} ears to review at {address} (Ctrl-C to stop)", flush=True)
-            excluded = opened["funnel"]["dropped"]["excluded"]
+            # As a warning, it reaches a program that has not set up logging too.
+            log.warning(f"{len(queue[0]):,} ears to review at {address} (Ctrl-C to stop)")
             for turn in itertools.count():
                 recording.sweep_tags(samples)
                 if turn % _SWEEPS_PER_LOOK == 0 and (now := _excluded_ears(run, excluded)) != excluded:
@@ -105,8 +104,8 @@ def _serve(run: Run, settings: ReviewSettings, cache: Path) -> None:
 
 def _excluded_ears(run: Run, known: int) -> int:
     """How many there are; `known` while a build is at work."""
-    info = run.info()
-    return info["funnel"]["dropped"]["excluded"] if info["state"] == "complete" else known
+    record = run.record()
+    return record.funnel["dropped"]["excluded"] if isinstance(record, DecidedRecord) else known
 
 
 def _listen(port: int) -> socket.socket:

@@ -1,6 +1,8 @@
 """Decisions from a person's CSV: a list of their own, an edited release, or another run's decisions.csv."""
 
 import difflib
+import itertools
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,8 +16,12 @@ from curate.runs.run import EARS, IMAGES, Run
 from curate.runs.schema import EARS as EARS_SCHEMA
 from curate.runs.schema import RELEASE_COLUMNS
 
+log = logging.getLogger(__name__)
+
 _KEYS: list[Sequence[str]] = [["ear_id"], ["folder", "file_img", "num_object"]]
 _WORDS = {"decision": decisions.DECISIONS, "side": SIDES}
+_SYNONYMS = {"decision": ["verdict", "keep", "reject", "drop", "remove", "action", "status"], "side": ["left", "right"]}
+_ALIKE = 0.8  # difflib's ratio
 _MOST_COLUMNS_OF_A_LIST = 5  # a file with more is a release, whose every line has a side
 _OUR_COLUMNS = {*RELEASE_COLUMNS, *EARS_SCHEMA.names, *_WORDS}
 
@@ -52,28 +58,30 @@ def _import_history(run: Run, sheet: Sheet) -> int:
 
 def _check_columns(sheet: Sheet) -> None:
     """A column that seems meant to be `decision` or `side` would be passed over in silence."""
-    for name in (name for name in sheet.cells if name not in _OUR_COLUMNS):
-        values = sheet.text(name, required=False).str.lower()
-        values = values[values != ""]
-        for wanted, words in _WORDS.items():
-            is_named_alike = difflib.get_close_matches(name, [wanted], cutoff=0.8)
-            has_its_words = values.isin(list(words)).mean() > 0.5
-            seems_meant = (has_its_words and is_named_alike) if wanted in sheet else (has_its_words or is_named_alike)
-            if len(values) and seems_meant:
-                raise InputError(
-                    f"{sheet.name}: the column {name} would be ignored; there should be one named {wanted}"
-                )
+    filled = {name: values for name in sheet.cells if len(values := _values(sheet, name))}
+    ignored = [name for name in filled if name not in _OUR_COLUMNS]
+    for name, (wanted, words) in itertools.product(ignored, _WORDS.items()):
+        is_named_alike = bool(difflib.get_close_matches(name, [wanted, *_SYNONYMS[wanted]], cutoff=_ALIKE))
+        has_its_words = filled[name].isin(list(words)).mean() > 0.5
+        if (has_its_words and is_named_alike) if wanted in filled else (has_its_words or is_named_alike):
+            raise InputError(f"{sheet.name}: the column {name} would be ignored; there should be one named {wanted}")
     if not any(column in sheet for column in _WORDS):
         raise InputError(f"{sheet.name} has no column named decision or side")
+    if ignored:
+        log.warning(f"{sheet.name}: these columns are not read: {', '.join(ignored)}")
+
+
+def _values(sheet: Sheet, column: str) -> pd.Series:
+    values = sheet.text(column, required=False).str.lower()
+    return values[values != ""]
 
 
 def _corrections(sheet: Sheet, sides: pd.Series, ears: pd.DataFrame, history: pd.DataFrame) -> pd.Series:
     """The sides that a person changed in a release, as opposed to those that the run has changed since."""
     differs = (sides != "") & (sides != ears.side)
     corrected_in_run = ears.ear_id.isin(history.ear_id[history.side != ""]) | (ears.side != ears.model_side)
-    is_the_models_word = sides == ears.model_side
-    if "reviewed" in sheet:
-        is_the_models_word &= sheet.text("reviewed", required=False).str.lower().isin(["false", "0"])
+    was_unreviewed = "reviewed" in sheet and sheet.text("reviewed", required=False).str.lower().isin(["false", "0"])
+    is_the_models_word = (sides == ears.model_side) & was_unreviewed
     sheet.refuse(
         "side",
         differs & corrected_in_run & ~is_the_models_word,

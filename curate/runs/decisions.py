@@ -30,22 +30,30 @@ def from_sheet(sheet: Sheet) -> pd.DataFrame:
     sheet.refuse("perceptual_hash", ~lines.perceptual_hash.str.fullmatch("[0-9a-f]{64}"), "is not 64 hex digits")
     lines = lines.assign(decision=sheet.choice("decision", DECISIONS), side=sheet.choice("side", SIDES))
     times = pd.to_datetime(lines.time, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
-    sheet.refuse("time", times.isna() & (lines.time != ""), "is not a time like 2025-01-31T17:05:00Z")
     _check_order_is_known(sheet, lines.assign(time=times))
-    # A line that someone added without a time is the newest.
+    # A line that someone added without a time, or with one in another form, is the newest.
     times = times.fillna(times.max() + _TICK if times.notna().any() else pd.Timestamp(0, tz="UTC"))
     lines = lines.assign(time=times).sort_values("time", kind="stable", ignore_index=True)
     return lines.assign(time=_one_after_another(lines.time))
 
 
 def _check_order_is_known(sheet: Sheet, lines: pd.DataFrame) -> None:
-    """Lines of one second count in the order of their rows, which tells nothing once the file has been sorted."""
-    if lines.time.dropna().is_monotonic_increasing:
-        return
+    """Lines without times of their own count in the order of their rows, which tells nothing once a file is sorted."""
     said = lines.replace({"decision": {"": None}, "side": {"": None}})
-    together = said.assign(undo=said.decision == "undo").groupby(["ear_id", "time"])[["decision", "side", "undo"]]
-    clashes = (together.transform("nunique") > 1).any(axis=1)
-    sheet.refuse("time", clashes, "is also that of another decision on this ear; give the last one a later time")
+    said = said.assign(undo=said.decision == "undo")
+
+    def disagree(*keys: str) -> pd.Series:
+        return (said.groupby(list(keys), dropna=False)[["decision", "side", "undo"]].transform("nunique") > 1).any(
+            axis=1
+        )
+
+    is_mangled = lines.time.isna() & (sheet.text("time", required=False) != "")
+    if is_mangled.any():
+        problem = "is not a time like 2025-01-31T17:05:00Z, and the ear has other decisions"
+        sheet.refuse("time", is_mangled & disagree("ear_id"), problem)
+    if not lines.time.dropna().is_monotonic_increasing:
+        problem = "is also that of another decision on this ear; give the last one a later time"
+        sheet.refuse("time", disagree("ear_id", "time"), problem)
 
 
 def _one_after_another(times: pd.Series) -> pd.Series:

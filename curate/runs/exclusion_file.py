@@ -1,24 +1,28 @@
-"""The exclusion list: subjects and photos that must leave a run. It is kept in the run, so it cannot be forgotten."""
+"""The file of an exclusion list. A run keeps its own, so that it cannot be forgotten."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from curate.errors import InputError
-from curate.files.spreadsheet import read_sheet
+from curate.files.spreadsheet import Sheet, read_sheet
 from curate.runs.run import Run
 from curate.text import read_text
 
 FILE = "exclude.txt"
-_SUBJECT_COLUMNS, _PHOTO_COLUMNS = ("folder", "subject"), ("file_img", "photo", "file", "path")
+_SUBJECT_COLUMNS = ("folder", "subject")
+_PHOTO_COLUMN = re.compile(r"file_img|(photo|file|image|picture|img)_?(name)?|path")
+_NOTE_COLUMN = re.compile(r"reasons?|notes?|comments?|date|time|asked.*|requested.*")
 
 
 def read(run: Run) -> list[str]:
-    return _lines(run.read(FILE), f"{run}/{FILE}") if run.exists(FILE) else []
+    return _lines(read_text(run.read(FILE), f"{run}/{FILE}")) if run.exists(FILE) else []
 
 
 def read_files(paths: Sequence[Path]) -> list[str]:
-    return [line for path in paths for line in _table_lines(path) or _lines(path, str(path))]
+    return [line for path in paths for line in _lines_of_file(path)]
 
 
 def add(run: Run, lines: Sequence[str]) -> None:
@@ -28,22 +32,33 @@ def add(run: Run, lines: Sequence[str]) -> None:
         run.write(FILE, "".join(f"{line}\n" for line in [*before, *new]).encode())
 
 
-def _lines(source: Path | bytes, name: str) -> list[str]:
-    lines = [line.strip() for line in read_text(source, name).splitlines()]
+def _lines(text: str) -> list[str]:
+    lines = [line.strip() for line in text.splitlines()]
     return [line for line in lines if line.strip(" \t,;|") and not re.fullmatch(r"sep=.?", line)]
 
 
-def _table_lines(path: Path) -> list[str]:
-    """A line for each row, if the file is a table whose header says which columns hold the names."""
+def _lines_of_file(path: Path) -> list[str]:
+    """Of a table whose header says which column holds the subjects: a line for each row, and any lines above it."""
+    text = read_text(path, str(path))
     try:
         sheet = read_sheet(path, str(path), [(column,) for column in _SUBJECT_COLUMNS])
     except InputError:
-        return []
+        return _lines(text)
     if len(sheet.cells.columns) == 1:  # then it may as well be a subject called Folder
-        return []
-    subjects = sheet.text(next(column for column in _SUBJECT_COLUMNS if column in sheet))
-    photo_column = next((column for column in _PHOTO_COLUMNS if column in sheet), None)
-    if photo_column is None:
-        return subjects.tolist()
-    photos = sheet.text(photo_column, required=False)
-    return (photos if photo_column == "path" else subjects + "/" + photos).where(photos != "", subjects).tolist()
+        return _lines(text)
+    return _lines("\n".join(text.splitlines()[: sheet.header_line - 1])) + _rows_as_lines(sheet).tolist()
+
+
+def _rows_as_lines(sheet: Sheet) -> pd.Series:
+    subject_column = next(column for column in _SUBJECT_COLUMNS if column in sheet)
+    subjects = sheet.text(subject_column)
+    if photo_column := next((column for column in sheet.cells if _PHOTO_COLUMN.fullmatch(column)), None):
+        photos = sheet.text(photo_column, required=False).str.replace("\\", "/")
+        is_whole_path = [f"/{subject}/" in f"/{photo}" for subject, photo in zip(subjects, photos, strict=True)]
+        return photos.where(is_whole_path, subjects + "/" + photos).str.removesuffix("/")
+    # Any other column may name photos too. Left on the line, it narrows the removal or has the line refused.
+    lines = subjects
+    for column in sheet.cells:
+        if column != subject_column and not _NOTE_COLUMN.fullmatch(column):
+            lines = (lines + "|" + sheet.text(column, required=False)).str.removesuffix("|")
+    return lines

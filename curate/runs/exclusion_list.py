@@ -1,17 +1,30 @@
 """A run's exclusion list as it applies to its photos, with what the run remembers of it."""
 
+import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from curate.curation.removals import Names, Removal, is_comment, understand
-from curate.runs import exclusion_file
-from curate.runs.run import IMAGES, Run
+from curate.curation.removals import Names, Removal, is_comment, loose, understand, without_comment
+from curate.runs import exclusion_file, migration
+from curate.runs.record import RunRecord
+from curate.runs.run import Run
 
+PICTURES = "excluded_pictures.json"
 _MOST_SUGGESTIONS = 20
+
+
+class Picture(NamedTuple):
+    """A photo that was excluded, known by its content so that it stays out under another name."""
+
+    removal: Removal  # in its loose form
+    subject: str
+    content_hash: str
 
 
 @dataclass(frozen=True)
@@ -20,31 +33,35 @@ class ExclusionList:
 
     lines: list[str]
     understood: dict[str, list[Removal]]  # by line
-    pictures: set[tuple[str, str]]  # subject and content hash of single photos, which stay out under any name
-    is_shorter: bool  # than when it was last applied
+    pictures: set[Picture]
+    unmatched: list[str]  # the lines that name nothing now
+    subjects: set[str]  # all that the run has
 
     @classmethod
-    def read(cls, run: Run, info: dict[str, Any], photos: pd.DataFrame, new: Sequence[str] = ()) -> "ExclusionList":
+    def read(cls, run: Run, record: RunRecord, photos: pd.DataFrame, new: Sequence[str] = ()) -> "ExclusionList":
         """The run's list and `new` lines, as they apply to photos of these names. A line that half fits is refused."""
         lines = list(dict.fromkeys([*exclusion_file.read(run), *new]))
-        if not lines and not info["exclusions"]:
-            return cls([], {}, set(), is_shorter=False)
+        if not lines:
+            return cls([], {}, set(), [], set())
         names = Names(photos)
-        before, pictures = _as_last_applied(run, info, names)
-        meanings = {line: before.get(line) or understand(line, names) for line in lines}
+        before = migration.understood_lines(record, names) if record.understood is None else record.understood
+        by_request = {without_comment(line): removals for line, removals in before.items() if not is_comment(line)}
+        meanings = {
+            line: before.get(line) or by_request.get(without_comment(line)) or understand(line, names) for line in lines
+        }
         understood = {line: removals for line, removals in meanings.items() if removals}
-        is_shorter = not _all_removals(before) <= _all_removals(understood)
-        return cls(lines, understood, set() if is_shorter else pictures, is_shorter)
+        standing = {removal.loosely for removals in understood.values() for removal in removals}
+        pictures = {picture for picture in _stored_pictures(run, record, before) if picture.removal in standing}
+        unmatched = [line for line in lines if not is_comment(line) and not len(names.rows(meanings[line]))]
+        return cls(lines, understood, pictures, unmatched, set(photos.folder.unique()))
 
     def named(self, photos: pd.DataFrame) -> np.ndarray:
         """Which photos the list names or remembers. `photos` has `folder`, `file_img` and `content_hash`."""
         excluded = np.zeros(len(photos), bool)
         if self.understood:
-            excluded[Names(photos).rows(_all_removals(self.understood))] = True
-        if self.pictures:
-            rows = np.flatnonzero(photos.content_hash.isin({content for _, content in self.pictures}))
-            pictures = zip(photos.folder.iloc[rows], photos.content_hash.iloc[rows], strict=True)
-            excluded[rows[[picture in self.pictures for picture in pictures]]] = True
+            removals = (removal for subject in photos.folder.unique() for removal in self._removals[loose(subject)])
+            excluded[Names(photos).rows(removals)] = True
+            excluded[[row for row, _ in self._remembered(photos)]] = True
         return excluded
 
     def excluded(self, photos: pd.DataFrame) -> np.ndarray:
@@ -54,43 +71,67 @@ class ExclusionList:
         excluded[copies.index] = copies.groupby(["copy_group", "folder"]).excluded.transform("any")
         return excluded
 
-    def memory(self) -> dict[str, Any]:
-        """What `run.json` keeps of the list."""
-        return {"exclusions": self.lines, "understood": self.understood, "excluded_pictures": sorted(self.pictures)}
-
-    def outcome(self, photos: pd.DataFrame) -> dict[str, Any]:
-        """That, and how the list fared, for `photos` with their column `excluded`."""
-        unmatched = [line for line in self.lines if line not in self.understood and not is_comment(line)]
-        if not unmatched and not self.understood:
-            return self.memory() | {"unmatched_exclusions": [], "nearest_names": {}}
+    def nearest_names(self, photos: pd.DataFrame) -> dict[str, str | None]:
+        if not self.unmatched:
+            return {}
         names = Names(photos)
-        single = photos.excluded.to_numpy(copy=True)
-        single[names.rows(removal for removal in _all_removals(self.understood) if not removal.photo)] = False
-        return self.memory() | {
-            "excluded_pictures": sorted(self.pictures | _pictures(photos[single])),
-            "unmatched_exclusions": unmatched,
-            "nearest_names": {line: names.nearest(line) for line in unmatched[:_MOST_SUGGESTIONS]},
+        return {line: names.nearest(line) for line in self.unmatched[:_MOST_SUGGESTIONS]}
+
+    def remember(self, run: Run, record: RunRecord, photos: pd.DataFrame | None = None) -> RunRecord:
+        """Store the pictures, with those that are `excluded` among `photos`, and return the record with the lines."""
+        pictures = self.pictures
+        if photos is not None and photos.excluded.any():
+            pictures = pictures | self._pictures_of(photos[photos.excluded])
+        if pictures or run.exists(PICTURES):
+            run.write(PICTURES, json.dumps(sorted(pictures)).encode())
+        return record.replace(exclusions=self.lines, understood=self.understood)
+
+    @cached_property
+    def _removals(self) -> dict[str, set[Removal]]:
+        """By the loose name of their subject."""
+        by_subject = defaultdict(set)
+        for removal in (removal for removals in self.understood.values() for removal in removals):
+            by_subject[loose(removal.subject)].add(removal)
+        return by_subject
+
+    @cached_property
+    def _pictures_by_content(self) -> dict[str, list[Picture]]:
+        by_content = defaultdict(list)
+        for picture in self.pictures:
+            by_content[picture.content_hash].append(picture)
+        return by_content
+
+    def _remembered(self, photos: pd.DataFrame) -> list[tuple[int, Removal]]:
+        """The positions of remembered pictures: under their subject, or anywhere once that subject's folder is gone."""
+        contents = self._pictures_by_content
+        is_few = len(photos) < len(contents)
+        rows = np.arange(len(photos)) if is_few else np.flatnonzero(photos.content_hash.isin(list(contents)))
+        return [
+            (int(row), picture.removal)
+            for row, subject, content in zip(
+                rows, photos.folder.iloc[rows], photos.content_hash.iloc[rows], strict=True
+            )
+            for picture in contents.get(content, ())
+            if picture.subject == subject or picture.subject not in self.subjects
+        ]
+
+    def _pictures_of(self, excluded: pd.DataFrame) -> set[Picture]:
+        """Each of these photos with each removal that takes it or a copy of it."""
+        excluded, names = excluded.reset_index(drop=True), Names(excluded)
+        every = (removal for removals in self.understood.values() for removal in removals)
+        causes = [(row, removal.loosely) for removal in every for row in names.rows([removal])]
+        copies = excluded.groupby(["folder", "copy_group"]).indices
+        subjects, groups, contents = (excluded[name].tolist() for name in ("folder", "copy_group", "content_hash"))
+        return {
+            Picture(removal, subjects[copy], contents[copy])
+            for row, removal in causes + self._remembered(excluded)
+            for copy in copies.get((subjects[row], groups[row]), [row])
+            if isinstance(contents[copy], str)
         }
 
 
-def _as_last_applied(
-    run: Run, info: dict[str, Any], names: Names
-) -> tuple[dict[str, list[Removal]], set[tuple[str, str]]]:
-    if "understood" in info:
-        understood = {line: [Removal(*each) for each in removals] for line, removals in info["understood"].items()}
-        return understood, {(subject, content) for subject, content in info["excluded_pictures"]}
-    # A run from 0.1.0 has only its lines, which may hold notes. Whatever they removed there stays removed.
-    understood = {line: understand(line, names, forgiving=True) for line in info["exclusions"]}
-    if not info["erased_shards"] or not run.exists(IMAGES):
-        return understood, set()
-    photos = run.frame(IMAGES, ["folder", "content_hash", "excluded"])
-    return understood, _pictures(photos[photos.excluded.fillna(False).to_numpy(bool)])
-
-
-def _all_removals(understood: dict[str, list[Removal]]) -> set[Removal]:
-    return {removal for removals in understood.values() for removal in removals}
-
-
-def _pictures(photos: pd.DataFrame) -> set[tuple[str, str]]:
-    readable = photos.dropna(subset="content_hash")
-    return set(zip(readable.folder, readable.content_hash, strict=True))
+def _stored_pictures(run: Run, record: RunRecord, understood: dict[str, list[Removal]]) -> set[Picture]:
+    if record.understood is not None:
+        stored = json.loads(run.read(PICTURES)) if run.exists(PICTURES) else []
+        return {Picture(Removal(*removal), subject, content) for removal, subject, content in stored}
+    return {Picture(*each) for each in migration.excluded_pictures(run, record, understood)}

@@ -1,17 +1,17 @@
 """The one place that counts what a build found, dropped and kept."""
 
 import shlex
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from curate.curation.columns import REASONS
+from curate.runs.record import DecidedRecord, Funnel, GenderYield
 
 _LINES_SHOWN = 20
 
 
-def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame) -> dict[str, Any]:
+def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame) -> Funnel:
     dropped, kept = ears.reason.value_counts(), ears.kept.to_numpy()
     yielded = pd.DataFrame({"ears": np.bincount(ears.photo[kept], minlength=len(photos))})
     by_subject = yielded.ears.groupby([photos.gender, photos.folder]).agg(["size", "sum"])
@@ -33,7 +33,7 @@ def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _yield(subjects: pd.DataFrame) -> dict[str, float]:
+def _yield(subjects: pd.DataFrame) -> GenderYield:
     """Kept ears per photo, as a mean over subjects with its 95% interval: one subject's photos are alike."""
     rates = subjects["sum"] / subjects["size"]
     return {
@@ -45,9 +45,9 @@ def _yield(subjects: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def summary(info: dict[str, Any], run: str) -> str:
+def summary(record: DecidedRecord, run: str) -> str:
     """What the build prints when it is done."""
-    funnel = info["funnel"]
+    funnel = record.funnel
     rows = [
         ("photos", funnel["photos"]),
         *((f"  not read: {status}", count) for status, count in funnel["unreadable"].items()),
@@ -65,7 +65,7 @@ def summary(info: dict[str, Any], run: str) -> str:
         [
             *lines,
             "",
-            *warnings(info),
+            *warnings(record),
             f"Report: {run}/report.html",
             f"Next:   curate review {where}",
             f"        curate export {where} --format csv --out release",
@@ -74,21 +74,21 @@ def summary(info: dict[str, Any], run: str) -> str:
     )
 
 
-def warnings(info: dict[str, Any]) -> list[str]:
+def warnings(record: DecidedRecord) -> list[str]:
     found = []
-    if problem := info["selection"]["problem"]:
+    if problem := record.selection["problem"]:
         found.append(f"No final release: {problem}.")
-    if count := info["unmatched_decisions"]:
+    if count := record.unmatched_decisions:
         found.append(f"{count} review decisions fit no ear now; they are kept, and listed in unmatched_decisions.csv.")
-    if unknown := info["unmatched_exclusions"]:
-        nearest = info.get("nearest_names", {})
+    if unknown := record.unmatched_exclusions:
+        nearest = record.nearest_names
         shown = [f"{line!r}" + (f" (did you mean {nearest[line]}?)" if nearest.get(line) else "") for line in unknown]
         found.append(
             f"{len(unknown)} lines of the exclusion list name nothing in this run: {', '.join(shown[:_LINES_SHOWN])}."
         )
-    if count := info["funnel"]["copies_elsewhere"]:
-        fate = "are kept as released" if info["as_released"] else "are dropped as conflict until a reviewer keeps them"
+    if count := record.funnel["copies_elsewhere"]:
+        fate = "are kept as released" if record.as_released else "are dropped as conflict until a reviewer keeps them"
         found.append(f"{count} photos have a copy under another subject or split; their ears {fate}.")
-    if count := info["funnel"]["unreadable"].get("unreadable"):
+    if count := record.funnel["unreadable"].get("unreadable", 0):
         found.append(f"{count} files or folders could not be opened; the next build tries them again.")
     return found

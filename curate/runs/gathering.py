@@ -1,6 +1,6 @@
 """Gather the shards' measurements into the run's two tables, a few shards at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import cv2
@@ -10,14 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from curate.curation import duplicates
+from curate.curation.columns import FACE
 from curate.errors import InputError
 from curate.runs import schema, shards
 from curate.runs.run import BATCH_ROWS, EARS, IMAGES, Run
 from curate.runs.schema import conform
-from curate.sources import vggface2_tables
+from curate.sources.vggface2_tables import VGGFace2Tables
 
 
-def gather(run: Run, names: list[str], metadata: Mapping[str, bytes]) -> None:
+def gather(run: Run, names: list[str], tables: VGGFace2Tables) -> None:
     """Write both tables, without verdicts."""
     photos, count = [], 0
     with run.writer(EARS, schema.EARS) as writer:
@@ -28,10 +29,10 @@ def gather(run: Run, names: list[str], metadata: Mapping[str, bytes]) -> None:
             writer.write_table(conform(rows.filter(rows["ear_id"].is_valid()), schema.EARS))
             count += int(first.sum())
     table = pa.concat_tables(photos).rename_columns({"photo_width": "width", "photo_height": "height"})
-    write_photos(run, table, metadata)
+    write_photos(run, table, tables)
 
 
-def write_photos(run: Run, table: pa.Table, metadata: Mapping[str, bytes]) -> None:
+def write_photos(run: Run, table: pa.Table, tables: VGGFace2Tables) -> None:
     """Add what needs the whole set, or VGGFace2's own tables, to the photos' measurements."""
     photos = table.select(["split", "folder", "file_img", "perceptual_hash"]).to_pandas()
     repeated = photos.duplicated(["split", "folder", "file_img"])
@@ -39,7 +40,8 @@ def write_photos(run: Run, table: pa.Table, metadata: Mapping[str, bytes]) -> No
         raise InputError(
             f"the source holds {table['path'][int(repeated.idxmax())]} twice; give --root one copy of the data"
         )
-    added = {"source_split": source_splits(photos, metadata)} | _from_metadata(photos, metadata)
+    added = {"source_split": tables.splits(photos), "gender": tables.about_subjects(photos.folder).gender}
+    added |= _face_boxes(photos, tables)
     added |= _copies(run, photos.assign(split=added["source_split"]), table.select(["path", "shard"]))
     for name, values in added.items():
         table = table.append_column(name, pa.array(values, from_pandas=True))
@@ -62,31 +64,13 @@ def _batches(run: Run, names: Iterable[str]) -> Iterator[pa.Table]:
         yield pa.concat_tables(parts).combine_chunks()
 
 
-def source_splits(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> pd.Series:
-    """The split that each photo's path gives, or else VGGFace2's table; null if neither does."""
-    return photos.split.fillna(_identities(photos, metadata).split) if "identity_meta.csv" in metadata else photos.split
-
-
-def _identities(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> pd.DataFrame:
-    codes, folders = pd.factorize(photos.folder)
-    known = vggface2_tables.read_identities(metadata["identity_meta.csv"]).reindex(folders.str.lower())
-    return known.take(codes).set_axis(photos.index)
-
-
-def _from_metadata(photos: pd.DataFrame, metadata: Mapping[str, bytes]) -> dict[str, pd.Series]:
-    added = {"gender": _identities(photos, metadata).gender} if "identity_meta.csv" in metadata else {}
-    boxes = [
-        vggface2_tables.read_face_boxes(data, name) for name, data in metadata.items() if name.startswith("loose_bb")
-    ]
-    if boxes:
-        faces = pd.concat(boxes)
-        names = photos.folder + "/" + photos.file_img.str.replace(r"\.[^.]*$", "", regex=True)
-        found = pc.index_in(pa.array(names), pa.array(faces.index))
-        added |= {
-            name: pa.array(faces[column]).take(found).to_pandas()
-            for name, column in zip(schema.FACE, "xywh", strict=True)
-        }
-    return added
+def _face_boxes(photos: pd.DataFrame, tables: VGGFace2Tables) -> dict[str, pd.Series]:
+    faces = tables.face_boxes()
+    if faces is None:
+        return {}
+    names = photos.folder + "/" + photos.file_img.str.replace(r"\.[^.]*$", "", regex=True)
+    found = pc.index_in(pa.array(names), pa.array(faces.index))
+    return {name: pa.array(faces[column]).take(found).to_pandas() for name, column in zip(FACE, "xywh", strict=True)}
 
 
 def _copies(run: Run, photos: pd.DataFrame, places: pa.Table) -> dict[str, pd.Series]:

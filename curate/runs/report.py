@@ -13,22 +13,24 @@ from curate.curation.columns import REASONS
 from curate.curation.geometry import resize
 from curate.runs import shards
 from curate.runs.funnel import warnings
+from curate.runs.record import DecidedRecord
 from curate.runs.run import EARS, REPORT, Run
+from curate.runs.schema import StoredEar
 
 _SHEET, _THUMBNAIL = 60, 96
 
 
-def write_report(run: Run, info: dict[str, Any], ears: pd.DataFrame) -> None:
-    kept, rules = ears.kept.to_numpy(), info["rules"]
+def write_report(run: Run, record: DecidedRecord, ears: pd.DataFrame) -> None:
+    kept, rules = ears.kept.to_numpy(), record.rules
     per_subject = ears.folder[kept].value_counts().to_numpy()
     tallest = float(np.percentile(ears.height, 99)) if len(ears) else 100
     charts = [
         _histogram("Detector score", ears.score, kept, 0, 1),
-        _histogram("Ear classifier score", ears.ear_nonear, kept, 0, 1, rules["min_ear_score"]),
-        _histogram("Height, pixels", ears.height, kept, 0, 40 * np.ceil(tallest / 40), rules["min_size"]),
-        _histogram("Width, pixels", ears.width, kept, 0, 40 * np.ceil(tallest / 80), rules["min_size"]),
-        _histogram("Mask share of the box", ears.mask_per, kept, 0, 1, rules["min_mask"]),
-        _histogram("Height / width", ears.ratio, kept, 0, 6, rules["min_ratio"], rules["max_ratio"]),
+        _histogram("Ear classifier score", ears.ear_nonear, kept, 0, 1, rules.min_ear_score),
+        _histogram("Height, pixels", ears.height, kept, 0, 40 * np.ceil(tallest / 40), rules.min_size),
+        _histogram("Width, pixels", ears.width, kept, 0, 40 * np.ceil(tallest / 80), rules.min_size),
+        _histogram("Mask share of the box", ears.mask_per, kept, 0, 1, rules.min_mask),
+        _histogram("Height / width", ears.ratio, kept, 0, 6, rules.min_ratio, rules.max_ratio),
         _histogram("Angle, degrees", ears.angle, kept, -60, 60),
         _histogram(
             "Kept ears per subject",
@@ -55,12 +57,12 @@ def write_report(run: Run, info: dict[str, Any], ears: pd.DataFrame) -> None:
     sheets = [(title, int(groups[title].sum()), [tiles[row] for row in rows]) for title, rows in samples.items()]
     template = Environment(loader=PackageLoader("curate.runs", "."), autoescape=True).get_template("report.html")
     page = template.render(
-        info=info,
-        funnel=info["funnel"],
+        info=record.as_json(),
+        funnel=record.funnel,
         reasons=REASONS,
         charts=charts,
         sheets=sheets,
-        warnings=warnings(info),
+        warnings=warnings(record),
     )
     run.write(REPORT, page.encode())
 
@@ -88,7 +90,7 @@ def _across_subjects(ears: pd.DataFrame, rows: np.ndarray) -> list[int]:
     return drawn[np.argsort(folders.groupby(folders).cumcount().to_numpy(), kind="stable")[:_SHEET]].tolist()
 
 
-def _thumbnail(png: bytes, ear: Any) -> str:
+def _thumbnail(png: bytes, ear: StoredEar) -> str:
     crop = crops.bare(crops.from_png(png), ear.height, ear.width)
     scale = _THUMBNAIL / max(crop.shape[:2])
     small = resize(crop, max(1, round(ear.height * scale)), max(1, round(ear.width * scale)))

@@ -2,11 +2,8 @@
 
 import contextlib
 import json
-import os
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -14,60 +11,51 @@ import pyarrow.parquet as pq
 
 from curate.errors import CurateError, InputError
 from curate.files.location import Location
+from curate.runs.record import DecidedRecord, Funnel, RunRecord, State
 from curate.runs.schema import FORMAT_VERSION
 
 INFO, IMAGES, EARS, REPORT = "run.json", "images.parquet", "ears.parquet", "report.html"
-PARTIAL = ".partial"
+UNMATCHED = "unmatched_decisions.csv"
+REVIEW_CACHE, REVIEW_LOCK = ".review", ".review.lock"
 BATCH_ROWS = 65_536
 
 
 class Run(Location):
-    """`run.json`'s `state` goes from `measuring` through `deciding` to `complete`."""
+    """Get one from `open_run`, which first applies any new decisions and exclusions."""
 
-    def info(self) -> dict[str, Any]:
+    def ears(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """A row for every detection, kept or not."""
+        return self.frame(EARS, columns)
+
+    def photos(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """A row for every input file."""
+        return self.frame(IMAGES, columns)
+
+    @property
+    def funnel(self) -> Funnel:
+        return self.decided().funnel
+
+    def record(self) -> RunRecord:
+        """A `DecidedRecord` if the run is complete."""
         try:
-            info = json.loads(self.read(INFO))
-            version = info["format_version"]
-            info["state"]
+            stored = json.loads(self.read(INFO))
+            if stored["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{self} was written by a newer earcurate; upgrade to open it")
+            return (DecidedRecord if stored["state"] == State.COMPLETE else RunRecord).model_validate(stored)
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self} is not a run; make one with curate build") from error
-        if version > FORMAT_VERSION:
-            raise InputError(f"{self} was written by a newer earcurate; upgrade to open it")
-        return info
 
-    def write_info(self, info: dict[str, Any]) -> None:
-        self.write(INFO, json.dumps(info, indent=2, ensure_ascii=False).encode() + b"\n")
+    def decided(self) -> DecidedRecord:
+        record = self.record()
+        if not isinstance(record, DecidedRecord):
+            raise self.unfinished()
+        return record
 
-    def write(self, name: str, data: bytes) -> None:
-        with self.replacing(name) as file:
-            file.write(data)
+    def unfinished(self) -> InputError:
+        return InputError(f"the build of {self} is not finished; run the same curate build command to finish it")
 
-    @contextlib.contextmanager
-    def replacing(self, name: str) -> Iterator[IO[bytes]]:
-        """Write a file so that readers, and a crash, see all of it or none."""
-        parent, slash, base = name.rpartition("/")
-        partial = self.join(f"{parent}{slash}.{base}.{uuid.uuid4().hex[:8]}{PARTIAL}")
-        try:
-            with self.fs.open(partial, "wb") as file:
-                yield file
-                if self.is_local:
-                    file.flush()
-                    os.fsync(file.fileno())
-            self.fs.mv(partial, self.join(name))
-        except BaseException as error:
-            with contextlib.suppress(OSError):
-                self.fs.rm_file(partial)
-            if isinstance(error, OSError):
-                cause = error.strerror or error
-                raise CurateError(
-                    f"cannot write {name} in {self}: {cause}; mend that and run the command again"
-                ) from error
-            raise
-
-    def remove_partials(self, folder: str = "") -> None:
-        for name in self.names(folder):
-            if name.endswith(PARTIAL) and "decisions" not in name:  # a review may be writing those now
-                self.fs.rm_file(self.join(f"{folder}/{name}".lstrip("/")))
+    def write_record(self, record: RunRecord) -> None:
+        self.write(INFO, json.dumps(record.as_json(), indent=2, ensure_ascii=False).encode() + b"\n")
 
     @contextlib.contextmanager
     def parquet(self, name: str) -> Iterator[pq.ParquetFile]:

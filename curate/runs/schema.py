@@ -1,5 +1,7 @@
 """The stored tables. `annotations/` describes them, and a test holds it to this file."""
 
+from typing import Any, Protocol
+
 import pyarrow as pa
 
 from curate.curation.columns import ALIGNMENT, FACE
@@ -82,6 +84,30 @@ RELEASE_COLUMNS = [
     *("ear_id", "split", "side", "side_score", "angle", *ALIGNMENT),
     *("reviewed", "copy_elsewhere", "photo_width", "photo_height"),
 ]
+
+
+class StoredEar(Protocol):
+    """A row of the ears table as `itertuples` gives it. It has only the columns that were read."""
+
+    Index: int
+    ear_id: str
+    split: str
+    folder: str
+    file_img: str
+    photo: int
+    shard: str
+    x: int
+    y: int
+    x2: int
+    y2: int
+    height: int
+    width: int
+    mask: dict[str, Any] | None
+    side: str
+    model_side: str
+    kept: bool
+    reason: str
+    doubt: float
 
 
 def conform(table: pa.Table, wanted: pa.Schema) -> pa.Table:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from curate.errors import CurateError
 from curate.runs.run import Run
-from curate.runs.schema import SHARD, conform
+from curate.runs.schema import SHARD, StoredEar, conform
 
 FOLDER = "shards"
 _ALWAYS_THERE = {"path", "folder", "file_img", "status", "ear_id", "crop", "erased"}
@@ -67,7 +67,13 @@ def remove(run: Run, name: str) -> None:
         run.fs.rm_file(run.join(f"{FOLDER}/{name}.parquet"))
 
 
-def crops(run: Run, ears: pd.DataFrame) -> Iterator[tuple[Any, bytes]]:
+def remove_all_but(run: Run, used: Collection[str]) -> None:
+    for name in stamps(run).keys() - set(used):
+        remove(run, name)
+    run.remove_partials(FOLDER)
+
+
+def crops(run: Run, ears: pd.DataFrame) -> Iterator[tuple[StoredEar, bytes]]:
     """Each row of `ears` (a named tuple) with its PNG, a shard at a time. Needs `ear_id` and `shard`."""
     pngs: dict[str, pa.Scalar] = {}
     current = None

@@ -13,7 +13,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from curate.errors import InputError
-from curate.files.pixels import UnreadableError, has_photo_suffix, is_litter, read_pixels
+from curate.files.pixels import as_pixels, has_photo_suffix, is_litter
 from curate.text import read_text
 
 _NOSE, _LEFT_EAR, _RIGHT_EAR = 2, 8, 9
@@ -47,13 +47,6 @@ def photo_paths(folder: Path) -> list[Path]:
     return paths
 
 
-def read_photo(path: Path) -> np.ndarray:
-    try:
-        return read_pixels(path)
-    except (UnreadableError, FileNotFoundError) as error:
-        raise InputError(f"cannot read {path} ({error}); replace it or take it out of the set") from error
-
-
 def ear_from_mask(mask: np.ndarray, side: str | None = None) -> LabelledEar:
     x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
     return LabelledEar((x, y, x + width, y + height), mask[y : y + height, x : x + width].astype(bool), side)
@@ -62,7 +55,7 @@ def ear_from_mask(mask: np.ndarray, side: str | None = None) -> LabelledEar:
 def read_masks(images: Path, masks: Path) -> Iterator[LabelledPhoto]:
     """Photos and masks paired by stem. Each connected non-zero part of a mask is one ear."""
     for path, mask_path in _pairs(images, masks):
-        pixels = read_photo(path)
+        pixels = as_pixels(path)
         with Image.open(mask_path) as image:
             values = np.asarray(image)
         if values.ndim == 3:
@@ -87,7 +80,7 @@ def read_celebamask(root: Path) -> Iterator[LabelledPhoto]:
         for name, value in (("nose", _NOSE), ("l_ear", _LEFT_EAR), ("r_ear", _RIGHT_EAR)):
             part = root / "CelebAMask-HQ-mask-anno" / str(number // 2000) / f"{number:05d}_{name}.png"
             if part.exists():
-                classes[read_photo(part)[..., 0] > 0] = value
+                classes[as_pixels(part)[..., 0] > 0] = value
         yield _face(path, classes)
 
 
@@ -110,7 +103,7 @@ def read_coco(annotations: Path, images: Path) -> Iterator[LabelledPhoto]:
     if not ears:
         raise InputError(f"{annotations} has no category named ear")
     for path, instances in entries:
-        photo = LabelledPhoto(path, read_photo(path))
+        photo = LabelledPhoto(path, as_pixels(path))
         for instance in instances:
             if not instance.get("segmentation"):
                 raise InputError(f"an ear in {path.name} has no segmentation in {annotations}")
@@ -149,7 +142,7 @@ def _parts(mask: np.ndarray) -> list[np.ndarray]:
 
 def _face(path: Path, classes: np.ndarray) -> LabelledPhoto:
     """The side comes from an ear's position beside the nose: about 8% of the set's side labels are swapped."""
-    pixels = read_photo(path)
+    pixels = as_pixels(path)
     if pixels.shape[:2] != classes.shape:
         pixels = cv2.resize(pixels, (classes.shape[1], classes.shape[0]), interpolation=cv2.INTER_AREA)
     nose = np.nonzero(classes == _NOSE)[1]

@@ -16,6 +16,7 @@ _SPLIT = re.compile(
 )
 _DEV = ("dev", "devel", "development")  # a split only beside another, since Dev is also a name
 _CONTAINERS = re.compile(r"(all[_ -]?)?(images?|imgs?|photos?|pictures?|pics|faces|data|dataset|raw|aligned|cropped)")
+_ABOUT_THE_SET = re.compile(r"meta(data)?|docs?|labels?|annotations?|splits?|lists?|protocols?|figures|assets|scripts")
 _IDENTITY = re.compile(r"n\d{6}", re.IGNORECASE)
 WHOLE_FOLDER = "."  # the file name in the row of a folder that cannot be listed
 _GIVE_ROOT = "give --root the folder that holds a folder per person"
@@ -25,6 +26,15 @@ class Place(NamedTuple):
     split: str | None
     folder: str
     file_img: str
+
+
+@dataclass(frozen=True)
+class EarlierReading:
+    """How a run has read a tree of folders. That stands for as long as it fits."""
+
+    wrappers: tuple[str, ...] | None = None
+    loose_subject: str | None = None
+    subjects: frozenset[str] = frozenset()
 
 
 class Layout(Protocol):
@@ -80,10 +90,9 @@ class FolderLayout:
     splits: dict[str, str]  # by the name of their folder
 
     @classmethod
-    def find(cls, tree: Tree, root_name: str, recorded: Sequence[str] | None = None) -> "FolderLayout":
-        """The wrappers that a run has `recorded` stand while they exist."""
-        if recorded is not None and tree.has_folder("/".join(recorded)):
-            wrappers = tuple(recorded)
+    def find(cls, tree: Tree, root_name: str, earlier: EarlierReading) -> "FolderLayout":
+        if earlier.wrappers is not None and _still_fits(tree, earlier.wrappers, earlier.subjects):
+            wrappers = earlier.wrappers
             _check_nobody_is_outside(tree, wrappers)
         else:
             wrappers = _find_wrappers(tree)
@@ -91,7 +100,8 @@ class FolderLayout:
         splits = _find_splits(tree, top)
         for parent in (top, *(_join(top, name) for name in splits)):
             _check_no_container(tree, parent)
-        return cls(root_name, tuple(map(printable, wrappers)), splits)
+        _check_no_wrapper_in_splits(tree, [_join(top, name) for name in splits])
+        return cls(earlier.loose_subject or root_name, tuple(map(printable, wrappers)), splits)
 
     def __call__(self, parts: Sequence[str]) -> Place | None:
         if tuple(parts[: len(self.wrappers)]) != self.wrappers:
@@ -114,20 +124,46 @@ def _holds_only_folders(tree: Tree, path: str) -> bool:
     return not tree.loose_photos(path) and any(tree.picture_folders(path))
 
 
+def _still_fits(tree: Tree, wrappers: tuple[str, ...], subjects: frozenset[str]) -> bool:
+    """Not if the wrappers are gone, or if nothing in them is one of the run's subjects or splits."""
+    top = "/".join(wrappers)
+    if not tree.has_folder(top):
+        return False
+    return not tree.folders(top) or any(name in subjects or split_named(name) for name in tree.folders(top))
+
+
 def _find_wrappers(tree: Tree) -> tuple[str, ...]:
     """A lone folder of folders is a wrapper. Folders without any picture, such as one of labels, do not count."""
     path = ""
-    while len(folders := list(itertools.islice(tree.picture_folders(path), 2))) == 1:
-        inner = _join(path, folders[0])
-        if split_named(folders[0]) or not _holds_only_folders(tree, inner):
+    while inner := _lone_folder(tree, path):
+        if not _looks_like_a_wrapper(tree, inner):
             break
-        if loose := tree.loose_photos(path):
+        # Any of these would make it one person's folder.
+        others = [name for name in tree.picture_folders(path) if _join(path, name) != inner]
+        beside = [_join(path, name) for name in [*tree.loose_photos(path), *others]]
+        inside = [_join(inner, name) for name in tree.loose_photos(inner)]
+        if strays := beside or inside:
             raise InputError(
-                f"{_join(path, loose[0])} lies beside {inner}, which may be one person's or hold a folder per person; "
-                f"move the loose pictures away, or {_GIVE_ROOT}"
+                f"{strays[0]} lies {'beside' if beside else 'in'} {inner}, which may be one person's or hold a folder "
+                f"per person; move it away, or {_GIVE_ROOT}"
             )
         path = inner
     return tuple(path.split("/")) if path else ()
+
+
+def _lone_folder(tree: Tree, path: str) -> str | None:
+    """The path of the only folder in `path` that could be a person's or hold people."""
+    candidates = (name for name in tree.picture_folders(path) if not _ABOUT_THE_SET.fullmatch(name.lower()))
+    first_two = list(itertools.islice(candidates, 2))
+    return _join(path, first_two[0]) if len(first_two) == 1 and not split_named(first_two[0]) else None
+
+
+def _looks_like_a_wrapper(tree: Tree, path: str) -> bool:
+    """Photos beside one album of photos are a person's."""
+    folders = list(itertools.islice(tree.picture_folders(path), 2))
+    if len(folders) == 1 and tree.loose_photos(path):
+        return _holds_only_folders(tree, _join(path, folders[0]))
+    return bool(folders)
 
 
 def _check_nobody_is_outside(tree: Tree, wrappers: tuple[str, ...]) -> None:
@@ -164,5 +200,13 @@ def _find_splits(tree: Tree, top: str) -> dict[str, str]:
 
 def _check_no_container(tree: Tree, parent: str) -> None:
     for name in tree.folders(parent):
-        if _CONTAINERS.fullmatch(name.lower()) and _holds_only_folders(tree, _join(parent, name)):
+        if _CONTAINERS.fullmatch(name.lower()) and any(tree.picture_folders(_join(parent, name))):
             raise InputError(f"everyone in {_join(parent, name)} would count as one person; {_GIVE_ROOT}")
+
+
+def _check_no_wrapper_in_splits(tree: Tree, splits: list[str]) -> None:
+    lone = [path for split in splits if (path := _lone_folder(tree, split)) and _holds_only_folders(tree, path)]
+    if len(lone) > 1 and len({path.rpartition("/")[2] for path in lone}) == 1:
+        raise InputError(
+            f"everyone in {lone[0]} and {lone[1]} would count as one person; put people right in the splits"
+        )

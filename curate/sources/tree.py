@@ -32,8 +32,8 @@ Entries = dict[str, bool]  # by name, whether it is a folder
 class Tree:
     """Paths are relative to the root, which is "". Litter and earcurate's own outputs are left out."""
 
-    def __init__(self, entries: Callable[[str], Entries]) -> None:
-        self._all_entries = cache(entries)
+    def __init__(self, entries: Callable[[str], Entries], top_folder: str = "") -> None:
+        self._all_entries, self._top_folder = cache(entries), top_folder
 
     @classmethod
     def of_folder(cls, root: Location) -> "Tree":
@@ -54,10 +54,19 @@ class Tree:
             parts = path.split("/")
             for depth, part in enumerate(parts, 1):
                 folders["/".join(parts[: depth - 1])][part] = depth < len(parts)
-        return cls(lambda path: folders.get(path, {}))
+        top = [name for name in folders[""] if not is_litter(name)]
+        return cls(lambda path: folders.get(path, {}), top_folder=top[0] if len(top) == 1 else "")
+
+    def is_in_output(self, path: str) -> bool:
+        parts = path.split("/")
+        return any(self._is_output("/".join(parts[:depth])) for depth in range(1, len(parts)))
+
+    def _is_output(self, path: str) -> bool:
+        """The root is meant, whatever it is; so is an archive's top folder."""
+        return bool(path) and is_output(self._all_entries(path)) and path != self._top_folder
 
     def _entries(self, path: str) -> Entries:
-        if path and is_output(self._all_entries(path)):
+        if self._is_output(path):
             return {}
         return {name: is_folder for name, is_folder in sorted(self._all_entries(path).items()) if not is_litter(name)}
 

@@ -5,11 +5,55 @@ import re
 import pandas as pd
 
 from curate.errors import InputError
+from curate.files.location import Location
 from curate.files.spreadsheet import read_sheet
 from curate.text import read_text
 
+_IDENTITIES = "identity_meta.csv"
+_PLACES = {_IDENTITIES: _IDENTITIES} | {
+    name: f"bb_landmark/{name}" for name in ("loose_bb_train.csv", "loose_bb_test.csv")
+}
 # Names hold commas and stray quotes, so a line is read from its two ends.
 _IDENTITY = re.compile(r"(?i)^\W*(n\d{6})\b.*\W([01])(?:[.,]0+)?\W+(m|f)(?:ale|emale)?\W*$")
+
+
+class VGGFace2Tables:
+    """Those that a source has, collected as they are met."""
+
+    def __init__(self) -> None:
+        self.identities: pd.DataFrame | None = None
+        self._face_boxes: dict[str, bytes] = {}  # large, and parsed only when they are needed
+
+    @staticmethod
+    def is_one(name: str) -> bool:
+        return name.lower() in _PLACES
+
+    def add(self, name: str, data: bytes) -> None:
+        if name.lower() == _IDENTITIES:
+            self.identities = read_identities(data)
+        else:
+            self._face_boxes[name.lower()] = data
+
+    def add_from(self, folder: Location) -> None:
+        """Those that lie in a folder as they do in VGGFace2's download."""
+        for name, path in _PLACES.items():
+            if folder.exists(path):
+                self.add(name, folder.read(path))
+
+    def about_subjects(self, folders: pd.Series) -> pd.DataFrame:
+        """`gender` and `split` for each of `folders`; null where they are not known."""
+        if self.identities is None:
+            return pd.DataFrame(index=folders.index, columns=["gender", "split"], dtype="str")
+        codes, subjects = pd.factorize(folders)
+        return self.identities.reindex(subjects.str.lower()).take(codes).set_axis(folders.index)
+
+    def splits(self, photos: pd.DataFrame) -> pd.Series:
+        """The split that each photo's path gives, or else the table; null if neither does."""
+        return photos.split.fillna(self.about_subjects(photos.folder).split)
+
+    def face_boxes(self) -> pd.DataFrame | None:
+        boxes = [read_face_boxes(data, name) for name, data in self._face_boxes.items()]
+        return pd.concat(boxes) if boxes else None
 
 
 def read_identities(data: bytes) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,12 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.evaluation.settings import VerifySettings
-from curate.files.pixels import is_litter
+from curate.files import outputs
 from curate.options import overridden, read_recipe, validate
 from curate.training.experiment_settings import ExperimentRecipe, ExperimentSettings
 from curate.training.train_settings import TrainSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def _trials(recipe: ExperimentRecipe, settings: ExperimentSettings, seed: int) -
         yield Trial(
             cell.name,
             seed,
-            validate(TrainSettings, values | {"out": model}),
+            validate(TrainSettings, values | {"out": model}).whole(),
             validate(VerifySettings, {"report": False} | checks | {"model": model, "out": out}),
         )
 
@@ -72,38 +75,34 @@ def _digest(values: dict[str, Any]) -> str:
 def run_experiment(settings: ExperimentSettings) -> pd.DataFrame:
     """Do what is not yet done, write `trials.csv` and `table.csv`, and return the table."""
     recipe, trials = plan(settings)
-    from curate.ear_sets.opening import open_set
+    from curate.ear_sets.opening import Split, open_set
     from curate.evaluation.verification import verify
     from curate.training.recogniser.ear_store import fingerprint
     from curate.training.recognition import train_recogniser
 
     folder = settings.folder
-    if (
-        folder.exists()
-        and not (folder / "models").is_dir()
-        and not all(is_litter(path.name) for path in folder.iterdir())
-    ):
-        raise InputError(f"{folder} holds something other than an experiment; choose another --out")
+    outputs.claim(folder, outputs.EXPERIMENT)
     # Every input is opened before hours are spent. Its state goes beside each result, so that none goes stale unseen.
     states: dict[tuple[Any, ...], str] = {}
 
-    def state(specs: tuple[str, ...], training: bool, final: bool, train: TrainSettings) -> str:
-        key = (specs, training, final, train.size, train.aligned, train.padding, train.aligner, train.side)
+    def state(specs: tuple[str, ...], split: Split, final: bool, train: TrainSettings) -> str:
+        key = (specs, split, final, train.size, train.aligned, train.padding, train.aligner, train.side)
         if key not in states:
-            states[key] = fingerprint([open_set(spec, training, final) for spec in specs], train)
+            states[key] = fingerprint([open_set(spec, split, final) for spec in specs], train)
         return states[key]
 
     inputs = [
         (
-            state(each.train.inputs, True, each.train.final, each.train),
-            state(each.verify.dataset, False, each.verify.final, each.train),
+            state(each.train.inputs, "train", each.train.final, each.train),
+            state(each.verify.dataset, "test", each.verify.final, each.train),
         )
         for each in trials
     ]
     (folder / "models").mkdir(parents=True, exist_ok=True)
+    (folder / outputs.EXPERIMENT_MARK).touch()
     rows = []
     for trial, (trained_on, tested_on) in zip(trials, inputs, strict=True):
-        print(f"== {trial.cell}, seed {trial.seed}", flush=True)
+        log.info(f"== {trial.cell}, seed {trial.seed}")
         assert trial.verify.out is not None
         for out, data, work in (
             (trial.train.out, trained_on, train_recogniser),

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
@@ -28,6 +29,8 @@ from curate.training.labelled_sets import LURE_SCORE, SplitSet, find_lures, read
 from curate.training.loop import Draw, Objective, Schedule, train
 from curate.training.model_output import claimed
 
+log = logging.getLogger(__name__)
+
 
 def fit(settings: FitSettings) -> None:
     """Write the model to `settings.out`, with its figures on held-out photos in `validation.json`."""
@@ -45,9 +48,8 @@ def _fit(settings: FitSettings) -> None:
     sets = [read_set(entry, settings.data, teacher) for entry in settings.sets]
     for split in sets:
         ears = sum(ear.trust > 0 for photo in split.train for ear in photo.ears)
-        print(
-            f"{split.settings.images}: {len(split.train)} photos with {ears} ears, {len(split.validation)} held out",
-            flush=True,
+        log.info(
+            f"{split.settings.images}: {len(split.train)} photos with {ears} ears, {len(split.validation)} held out"
         )
         if settings.kind == "detector" and settings.teacher and split.settings.format != "unlabelled":
             find_lures(split.train, teacher(split.settings.search_sizes))
@@ -126,7 +128,7 @@ def _fit_crop_model(settings: FitSettings, sets: list[SplitSet], teacher: Callab
             held_out += false_positives(split.validation, detector)
         if not groups[-1]:
             raise InputError("the detector has no false positive in these photos to learn from; add photos")
-        print(f"{len(groups[-1])} false positives", flush=True)
+        log.info(f"{len(groups[-1])} false positives")
         shares = np.append(shares, 1) / 2
 
     def network(objective: CropObjective) -> EagerNetwork:

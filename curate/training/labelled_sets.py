@@ -11,6 +11,7 @@ import numpy as np
 
 from curate.curation.geometry import overlaps
 from curate.errors import InputError
+from curate.files.pixels import as_pixels
 from curate.inference.detect import Detection, Detector, Photo
 from curate.sources import labelled
 from curate.sources.labelled import LabelledEar, LabelledPhoto
@@ -43,7 +44,7 @@ def read_set(entry: TrainingSet, data: Path, teacher: DetectorAt) -> SplitSet:
     elif entry.format == "coco":
         photos = labelled.read_coco(labels, images)
     else:
-        photos = (LabelledPhoto(path, labelled.read_photo(path)) for path in labelled.photo_paths(images))
+        photos = (LabelledPhoto(path, as_pixels(path)) for path in labelled.photo_paths(images))
     reserved = []
     if entry.reserve_last_subjects:
         reserved = sorted({path.parent for path in labelled.photo_paths(images)})[-entry.reserve_last_subjects :]

@@ -1,8 +1,8 @@
 """The training loop of every model: CPU, one GPU or many, with checkpoints and resume."""
 
 import copy
+import logging
 import math
-import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,8 +17,11 @@ from torch.utils.data import DataLoader, Dataset, default_collate
 from torch.utils.tensorboard import SummaryWriter
 
 from curate.errors import CurateError, InputError
+from curate.files.location import Location
 from curate.nets.devices import why_no_gpu
 from curate.training.model_output import CHECKPOINT
+
+log = logging.getLogger(__name__)
 
 CHECKPOINT_SECONDS = 60
 Draw = Callable[[np.random.Generator], Any]
@@ -88,7 +91,7 @@ def train(
     cuda = schedule.device != "cpu" and torch.cuda.is_available()
     accelerator = Accelerator(cpu=not cuda, mixed_precision=gpu_precision(objective) if cuda else "no")
     if schedule.device == "auto" and (cause := why_no_gpu()):
-        accelerator.print(f"using the CPU: {cause}", flush=True)
+        log.info(f"using the CPU: {cause}")
     if schedule.batch_size % accelerator.num_processes:
         raise InputError(f"the batch size must be a multiple of the {accelerator.num_processes} processes")
     torch.backends.cudnn.benchmark = True
@@ -113,8 +116,8 @@ def train(
         collate_fn=default_collate,
         pin_memory=cuda,
     )
-    log = _Log(out, start, schedule.steps) if accelerator.is_main_process else None
-    accelerator.print(f"training on {accelerator.device.type}; processes: {accelerator.num_processes}", flush=True)
+    journal = _Journal(out, start, schedule.steps) if accelerator.is_main_process else None
+    log.info(f"training on {accelerator.device.type}; processes: {accelerator.num_processes}")
     saved = time.monotonic()
     model.train()
     for step, batch in enumerate(loader, start):
@@ -132,22 +135,22 @@ def train(
         optimizer.zero_grad()
         if schedule.averaging:
             _update_average(average, objective, min(schedule.averaging, (step + 1) / (step + 10)))
-        if log is None:
+        if journal is None:
             continue
         done = step + 1
-        log.losses(done, losses)
+        journal.losses(done, losses)
         milestone = done * schedule.validations // schedule.steps > step * schedule.validations // schedule.steps
         if milestone and validate:
             with torch.no_grad():
-                log.figures(done, validate(average.eval()))
+                journal.figures(done, validate(average.eval()))
             model.train()
         if milestone or done == schedule.steps or time.monotonic() - saved > CHECKPOINT_SECONDS:
             _save(out / CHECKPOINT, parts, fingerprint, done)
             saved = time.monotonic()
     objective.load_state_dict(average.state_dict())
     objective.eval()
-    if log:
-        log.writer.close()
+    if journal:
+        journal.writer.close()
     accelerator.wait_for_everyone()
     return accelerator.is_main_process
 
@@ -187,22 +190,18 @@ def _resume(path: Path, parts: dict[str, Any], fingerprint: str) -> int:
         raise InputError(f"{path.parent} holds a training run with other settings or data; choose another --out")
     for name in parts.keys() & state.keys():
         parts[name].load_state_dict(state[name])
-    print(f"resuming after step {state['step']}", flush=True)
+    log.info(f"resuming after step {state['step']}")
     return state["step"]
 
 
 def _save(path: Path, parts: dict[str, Any], fingerprint: str, step: int) -> None:
-    partial = path.with_suffix(".partial")
     state = {name: part.state_dict() for name, part in parts.items()}
-    with partial.open("wb") as file:
+    with Location(path.parent).replacing(path.name) as file:
         torch.save(state | {"fingerprint": fingerprint, "step": step}, file)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
-class _Log:
-    """Progress lines on stdout, and the same figures for TensorBoard."""
+class _Journal:
+    """Progress lines in the log, and the same figures for TensorBoard."""
 
     def __init__(self, out: Path, start: int, steps: int) -> None:
         self.writer = SummaryWriter(out / "tensorboard", purge_step=start + 1)
@@ -229,4 +228,4 @@ class _Log:
             self.writer.add_scalar(f"{kind}/{name}", value, step)
         self.writer.flush()
         text = "  ".join(f"{name} {value:.4f}" for name, value in figures.items())
-        print(f"step {step}/{self.steps}  {kind}: {text}{tail}", flush=True)
+        log.info(f"step {step}/{self.steps}  {kind}: {text}{tail}")

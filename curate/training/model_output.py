@@ -8,8 +8,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from curate.errors import InputError
+from curate.files import outputs
+from curate.files.location import Location
 from curate.files.outputs import TRAINING_MARK
-from curate.files.pixels import is_litter
 
 CHECKPOINT = "checkpoint.pt"
 _SIGNS_OF_A_MODEL = ("config.json", "config.yaml")  # ours and detectron2's
@@ -25,9 +26,7 @@ def claimed(out: Path) -> Iterator[None]:
     if not is_main_process():  # if the main one is refused, torchrun stops the rest
         yield
         return
-    is_empty = not out.exists() or (out.is_dir() and all(is_litter(path.name) for path in out.iterdir()))
-    if not is_empty and not (out / TRAINING_MARK).exists():
-        raise InputError(f"{out} holds something else; choose another --out")
+    outputs.claim(out, outputs.MODEL)
     out.mkdir(parents=True, exist_ok=True)
     (out / TRAINING_MARK).touch()
     lock = FileLock(out / ".lock")
@@ -39,6 +38,7 @@ def claimed(out: Path) -> Iterator[None]:
         # With its checkpoint, the same command only writes the same model again, and any other is refused.
         if any((out / name).exists() for name in _SIGNS_OF_A_MODEL) and not (out / CHECKPOINT).exists():
             raise InputError(f"{out} holds a finished model; choose another --out")
+        Location(out).remove_partials()
         yield
     finally:
         lock.release()

@@ -27,6 +27,7 @@ from curate.nets.weights import save_model
 from curate.training.loop import Schedule, train
 from curate.training.model_output import claimed
 from curate.training.recogniser import classes, ear_store, validation
+from curate.training.recogniser.default_recipe import with_default_recipe
 from curate.training.recogniser.distillation import DistillationObjective, at_width
 from curate.training.recogniser.ear_store import EarStore
 from curate.training.recogniser.identity_loss import IdentityObjective
@@ -39,7 +40,11 @@ log = logging.getLogger(__name__)
 
 
 def train_recogniser(settings: TrainSettings) -> dict[str, float]:
-    """Write the model to `settings.out`, and return its figures on the held-out ears."""
+    """Write the model to `settings.out`, and return its figures on the held-out ears.
+
+    Settings that were not given come from the recipe that the command would choose, unless they are `whole()`.
+    """
+    settings = with_default_recipe(settings)
     sets = open_inputs(settings)
     torch.manual_seed(settings.seed)
     net, fresh = start_from(settings.init, settings.architecture)

@@ -111,7 +111,8 @@ class TrainSettings(Settings):
 
     @model_validator(mode="after")
     def _head_suits_the_backbone(self) -> Self:
-        for name in ("depth", "cell_width", "embedding", "one_way") if self.backbone in (*DEPTHS, *VGGS) else ():
+        is_not_timm = "backbone" in self.model_fields_set and self.backbone in (*DEPTHS, *VGGS)
+        for name in ("depth", "cell_width", "embedding", "one_way") if is_not_timm else ():
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"--{name.replace('_', '-')} is for timm backbones, not {self.backbone}")
         return self

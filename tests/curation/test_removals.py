@@ -38,6 +38,12 @@ def removed(line, **options):
         ("#1 fan", [8]),
         ("# alice", []),
         ("999/01", []),
+        ("train/alice/IMG_1234.jpg, train/carl/IMG_1234.jpg", [0, 2]),
+        ("data/train/alice, data/train/carl", [0, 1, 2]),
+        ("334, images/carl/IMG_1234.jpg", [2, 6]),
+        ("train/alice/IMG_1234.jpg train/carl/IMG_1234.jpg", []),
+        ("# images/alice/IMG_1234.jpg", []),
+        ("carl # as train/alice/IMG_1234.jpg", [2]),
         ("Colin Powell", []),
     ],
 )

@@ -9,8 +9,6 @@ from curate.curation import duplicates, filters, ownership, selection
 from curate.curation.settings import Rules
 from tests.kit import face, variant
 
-NO_DECISIONS = pd.DataFrame(columns=["decision", "side"], index=pd.Index([], dtype=int))
-
 
 def photo(**columns):
     plain = {"split": "train", "folder": "a", "file_img": "1.jpg", "width": 300, "height": 300, "bytes": 1}
@@ -42,7 +40,7 @@ def ear(middle=210, side="left", height=50, width=20, **columns):
     ],
 )
 def test_the_papers_thresholds_are_inclusive_and_the_first_failure_is_the_reason(changes, reason):
-    verdict = filters.verdicts(pd.DataFrame([ear(**changes)]), photo(), Rules(), NO_DECISIONS)
+    verdict = filters.verdicts(pd.DataFrame([ear(**changes)]), photo(), Rules(), filters.NO_DECISIONS)
     assert verdict.reason.astype(object).replace({np.nan: None}).tolist() == [reason]
     assert verdict.kept.tolist() == [reason is None]
 

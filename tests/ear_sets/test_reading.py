@@ -85,6 +85,15 @@ def test_uerc_2023_does_without_its_labels(tmp_path, labels, gender):
     assert table[["subject", "gender"]].to_numpy().tolist() == [["0101", gender]]
 
 
+def test_annotated_sets_keep_their_splits_and_a_manifests_folds_are_none(tmp_path):
+    tree(tmp_path, "awe/train/001/01.png", "awe/test/002/01.png")
+    for folder in tmp_path.glob("awe/*/*"):
+        (folder / "annotations.json").write_text('{"data": {"01": {"file": "01.png", "d": "l"}}}')
+    assert read_set("awe", tmp_path / "awe")[1].split.tolist() == ["test", "train"]
+    (tmp_path / "m.csv").write_text("path,subject,split\na.png,a,1\nb.png,b,2")
+    assert read_set("x", tmp_path / "m.csv")[1].split.isna().all()
+
+
 def test_other_counts_than_the_published_ones_are_named(tmp_path, caplog):
     poses = ("back", "down", "front", "left", "right", "up", "zoom")
     tree(tmp_path, *(f"{subject:03d}_{pose}_ear.jpg" for subject in range(100) for pose in poses))

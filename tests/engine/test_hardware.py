@@ -12,9 +12,9 @@ import torch
 from distributed import Client
 
 from curate.engine import slurm, worker
-from curate.engine.job import KINDS, Job, graph_digest, model_digest
+from curate.engine.job import Job
 from curate.engine.settings import Slurm
-from curate.engine.worker_models import steps
+from curate.engine.worker_models import models_for
 from curate.inference import models
 from curate.nets import devices
 from curate.training.loop import Objective, gpu_precision
@@ -47,17 +47,18 @@ def test_a_gpu_that_only_emulates_bfloat16_takes_float16(monkeypatch):
 
 
 def job_for(run, root):
-    weights, graphs = (tuple(digest(None, kind) for kind in KINDS) for digest in (model_digest, graph_digest))
+    choice = models.ModelChoice()
+    weights, graphs = tuple(choice.weight_digests().values()), tuple(choice.graph_digests().values())
     info = info_of(run)
     version = info["versions"]["earcurate"]
-    return Job(version, str(run), info["id"], str(root), (None,) * 4, weights, graphs, True, (192,), "cpu", "onnx")
+    return Job(version, str(run), info["id"], str(root), choice, weights, graphs, True, (192,), "cpu", "onnx")
 
 
 def test_a_workers_threads_share_one_detector(finished, tmp_path, monkeypatch):
     loads, load = [], models.load_detector
     monkeypatch.setattr(models, "load_detector", lambda *arguments: loads.append(1) or load(*arguments))
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(steps, [job_for(finished, tmp_path)] * 8))
+        list(threads.map(models_for, [job_for(finished, tmp_path)] * 8))
     assert len(loads) == 1
 
 

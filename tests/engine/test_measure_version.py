@@ -10,9 +10,10 @@ MEASURING = [
     *(f"inference/{name}.py" for name in ("aligner", "classify", "detect", "detect_detectron2", "measure", "models")),
     *(f"nets/{name}.py" for name in ("compiled", "crop_nets", "eager", "layers", "mask_rcnn")),
     "files/pixels.py",
+    "runs/shard_rows.py",
 ]
 HASHING = ("curation/duplicates.py", ["thumbnail", "perceptual_hash"])
-KNOWN = (1, "ea370213ac7e073e")
+KNOWN = (1, "a4b7b1bdd1a21f29")
 
 
 def statements(path, only=None):

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow.dataset as ds
 import pytest
 
+from curate.files.location import Location
 from tests.kit import CLONE, assert_same_ears, curate, ears_of, files_of, images_of, info_of, save, started, variant
 
 SUBJECTS = ["alice", "bob", "carl", "dana"]
@@ -177,16 +178,51 @@ def test_comments_and_spelling_can_be_edited_without_the_photos(lab, tmp_path):
     assert subjects_with_crops(lab / "run") == {"dana"}
 
 
-def test_a_table_of_requests(lab):
-    exclude(lab / "run", "Removals\nReason;Subject;Photo\nasked;alice;\nblurred;bob;1.jpg\n", "--filter-only")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Removals\nReason;Subject;Photo\nasked;alice;\nblurred;bob;1.jpg\n",
+        "alice\nsubject,filename\nbob,1.jpg",
+        "subject,path\nalice,\nbob,set/bob/1.jpg",
+        "subject,shot,note\nalice,,asked\nbob,1,",
+    ],
+)
+def test_a_table_of_requests(lab, text):
+    exclude(lab / "run", text, "--filter-only")
     assert images_of(lab / "run").query("excluded").groupby("folder").size().to_dict() == {"alice": 4, "bob": 1}
 
 
-def test_an_excluded_photo_stays_out_under_another_name_and_takes_nothing_with_it(lab):
-    exclude(lab / "run", "alice,1", "--filter-only")
+def test_what_was_excluded_stays_out_under_other_names_whatever_else_is_lifted(lab):
+    exclude(lab / "run", "alice,1\nbob/0.jpg\ncarl, dana # asked", "--filter-only")
     (lab / "photos/set/alice/1.jpg").rename(lab / "photos/set/alice/renamed.jpg")
+    (lab / "photos/set/carl").rename(lab / "photos/set/Carl Smith")
+    (lab / "run/exclude.txt").write_text("alice,1\ncarl, dana")
     curate("build", "--out", lab / "run", *QUICK)
-    assert images_of(lab / "run").query("excluded").file_img.tolist() == ["renamed.jpg"]
+    excluded = images_of(lab / "run").query("excluded")
+    assert excluded.groupby("folder").size().to_dict() == {"Carl Smith": 4, "alice": 1, "dana": 4}
+    assert "renamed.jpg" in set(excluded.file_img)
+
+
+def test_photos_that_go_out_of_reach_during_a_build_stay_in_the_run(lab, monkeypatch):
+    listing = Location.listing
+
+    def expiring(self, folder="", stamps=True):
+        if stamps and folder.endswith(("carl", "dana")):  # the first look at the source takes no stamps
+            raise PermissionError
+        return listing(self, folder, stamps)
+
+    monkeypatch.setattr(Location, "listing", expiring)
+    assert "8 photos went out of reach" in curate("build", "--out", lab / "run", *QUICK, status=2)
+    assert subjects_with_crops(lab / "run") == set(SUBJECTS)
+    assert len(images_of(lab / "run")) == 16
+
+
+def test_a_new_wrapper_is_not_taken_for_a_person(lab):
+    (lab / "photos/set").rename(lab / "photos/inner")
+    (lab / "photos/set").mkdir()
+    (lab / "photos/inner").rename(lab / "photos/set/inner")
+    curate("build", "--out", lab / "run", *QUICK)
+    assert_same_ears(lab / "run", lab / "as-built")
 
 
 def test_a_picture_in_two_splits_is_dropped_until_a_reviewer_keeps_one(tmp_path):

@@ -97,9 +97,9 @@ def test_source_and_run_on_s3(s3, people, finished, tmp_path):
     assert_same_ears("s3://ears/run", finished)
     curate(*build, "--min-size", 16)
     run = Run("s3://ears/run")
-    assert run.info()["last_build"]["photos_measured"] == 0
+    assert run.record().last_build.photos_measured == 0
     curate("export", run.url, "--format", "imagefolder", "--out", tmp_path / "crops")
-    assert len(list((tmp_path / "crops").rglob("*.png"))) == run.info()["funnel"]["kept"]
+    assert len(list((tmp_path / "crops").rglob("*.png"))) == run.funnel["kept"]
     with locked(run), pytest.raises(InputError, match="another process"), locked(run):
         pass
     s3.pipe("ears/run/.lock", b'{"host": "elsewhere", "pid": 1, "until": 0}')

@@ -6,7 +6,7 @@ from scipy.optimize import brentq
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from curate.errors import InputError
-from curate.evaluation import metrics, pairs
+from curate.evaluation import identification, metrics, pairs
 
 tied_scores = st.lists(st.integers(-6, 6), min_size=1, max_size=250).map(lambda values: np.array(values) / 8)
 
@@ -42,7 +42,7 @@ def test_blocks_agree_with_scoring_every_pair_by_hand(seed, block, listed):
     subjects, left = rng.integers(0, 6, count), rng.random(count) < rng.choice([0, 0.5])
     is_probe = rng.random(count) < 0.5 if listed else None
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pairs, "_BLOCK", block)
+        patch.setattr(identification, "_BLOCK", block)
         results = pairs.score_pairs(embeddings, subjects, left, is_probe, resamples=3).results
     scores, mates, same_side = embeddings @ embeddings.T, subjects[:, None] == subjects, left[:, None] == left
     for protocol, allowed in zip(pairs.PROTOCOLS, (same_side, ~same_side, same_side | True), strict=True):

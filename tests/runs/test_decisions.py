@@ -118,7 +118,9 @@ def lines_for(run, ear_ids, decision):
     return ears.assign(decision=decision, side="", perceptual_hash=images_of(run).perceptual_hash[ears.photo].array)
 
 
-@pytest.mark.parametrize("header", ["ear_id,decisions,side", "ear_id,verdict,side", "ear_id,decision,hand"])
+@pytest.mark.parametrize(
+    "header", ["ear_id,decisions,side", "ear_id,verdict,side", "ear_id,decision,hand", "ear_id,drop,side"]
+)
 def test_a_misnamed_column_imports_nothing(run, tmp_path, header):
     assert "would be ignored" in decide(run, tmp_path, f"{header}\n{ears_of(run).ear_id[0]},reject,left", 2)
     assert not (run / "decisions.csv").exists()

@@ -40,21 +40,27 @@ def tar(path, *names, mode="w"):
         ("folder", ["dev/b/1.jpg", "train/a/1.jpg"], [("val", "b", "1.jpg"), ("train", "a", "1.jpg")]),
         ("vggface2", ["dev/b/1.jpg", "train/a/1.jpg"], [("test", "b", "1.jpg"), ("train", "a", "1.jpg")]),
         ("folder", ["Dev/2019/1.jpg", "a/2019/1.jpg"], [(None, "Dev", "2019/1.jpg"), (None, "a", "2019/1.jpg")]),
+        ("folder", ["a/1.jpg", "a/2019/1.jpg"], [(None, "a", "1.jpg"), (None, "a", "2019/1.jpg")]),
+        ("folder", ["a/1.jpg", "crops/.curate-export", "crops/train/a/1.png"], [(None, "a", "1.jpg")]),
         ("folder", ["Val/1.jpg", "a/1.jpg"], [(None, "Val", "1.jpg"), (None, "a", "1.jpg")]),
         ("folder", ["a/2019/1.jpg", "b/1.heic"], [(None, "a", "2019/1.jpg"), (None, "b", "1.heic")]),
     ],
 )
 def test_layouts_are_the_same_in_a_folder_and_an_archive(tmp_path, kind, paths, places):
-    assert [file.place for file in Source(kind, tree(tmp_path / "root", *paths))] == places
-    assert [file.place for file in Source(kind, tar(tmp_path / "root.tar", *paths))] == places
+    assert [file.place for file in Source(kind, tree(tmp_path / "root", *paths)).photos()] == places
+    assert [file.place for file in Source(kind, tar(tmp_path / "root.tar", *paths)).photos()] == places
 
 
 @pytest.mark.parametrize(
     ("kind", "paths", "message"),
     [
         ("folder", ["teaser.jpg", "set/a/1.jpg", "set/b/1.jpg"], "teaser.jpg lies beside set"),
-        ("folder", ["images/a/1.jpg", "images/b/1.jpg", "meta/chart.png"], "everyone in images"),
+        ("folder", ["images/a/1.jpg", "images/b/1.jpg", "meta/chart.png"], "meta lies beside images"),
         ("folder", ["train/images/a/1.jpg", "test/images/b/1.jpg"], "/images would count as one person"),
+        ("folder", ["set/teaser.jpg", "set/a/1.jpg", "set/b/1.jpg"], "set/teaser.jpg lies in set"),
+        ("folder", ["set/teaser.jpg", "set/all/a/1.jpg", "set/all/b/1.jpg"], "set/teaser.jpg lies in set"),
+        ("folder", ["lfw/a/1.jpg", "lfw/b/1.jpg", "meta/plot.png"], "meta lies beside lfw"),
+        ("folder", ["train/lfw/a/1.jpg", "test/lfw/b/1.jpg"], "test/lfw and train/lfw would count as one"),
         ("folder", ["train/a/1.jpg", "holdout/b/1.jpg"], "holdout lies beside train"),
         ("folder", ["Val/2019/1.jpg", "a/1.jpg"], "a lies beside Val"),
         ("folder", ["train/1.jpg", "test/2.jpg"], "in no person's folder"),
@@ -67,7 +73,7 @@ def test_layouts_are_the_same_in_a_folder_and_an_archive(tmp_path, kind, paths, 
 def test_a_tree_that_reads_in_two_ways_is_refused(tmp_path, kind, paths, message):
     for root in (tree(tmp_path / "root", *paths), tar(tmp_path / "root.tar", *paths)):
         with pytest.raises(InputError, match=message):
-            list(Source(kind, root))
+            list(Source(kind, root).photos())
 
 
 @pytest.mark.parametrize("kind", ["folder", "vggface2"])
@@ -83,7 +89,7 @@ def test_a_closed_folder_and_a_looping_link_get_a_row_each(tmp_path, monkeypatch
         return scandir(path)
 
     monkeypatch.setattr(os, "scandir", closed)
-    assert [(*file.place[1:], file.size) for file in Source(kind, str(tmp_path))] == [
+    assert [(*file.place[1:], file.size) for file in Source(kind, str(tmp_path)).photos()] == [
         ("n000001", "1.jpg", 1),
         ("n000001", "loop", -1),
         ("n000002", ".", -1),
@@ -96,13 +102,13 @@ def test_an_archive_beside_its_unpacked_copy_is_not_read_twice(tmp_path):
     tree(tmp_path, "train/n000002/1.jpg")
     tar(tmp_path / "vggface2_train.tar.gz", "train/n000002/1.jpg", mode="w:gz")
     tar(tmp_path / "vggface2_test.tar.gz", "test/n000001/1.jpg", mode="w:gz")
-    assert [file.place.folder for file in Source("vggface2", str(tmp_path))] == ["n000002", "n000001"]
+    assert [file.place.folder for file in Source("vggface2", str(tmp_path)).photos()] == ["n000002", "n000001"]
 
 
 def test_a_link_back_up_the_tree_is_not_followed(tmp_path):
     tree(tmp_path, "a/1.jpg", "b/1.jpg")
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
-    assert [file.path for file in Source("folder", str(tmp_path))] == ["a/1.jpg", "a/loop/.", "b/1.jpg"]
+    assert [file.path for file in Source("folder", str(tmp_path)).photos()] == ["a/1.jpg", "a/loop/.", "b/1.jpg"]
 
 
 @pytest.mark.parametrize("length", [1536, 1700, 2100])
@@ -111,7 +117,7 @@ def test_a_tar_cut_between_members_in_a_header_or_in_data_is_noticed(tmp_path, l
     tar(path, "n000001/1.jpg", "n000001/2.jpg")
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(InputError, match="truncated"):
-        list(Source("vggface2", str(path)))
+        list(Source("vggface2", str(path)).photos())
 
 
 @pytest.mark.parametrize(

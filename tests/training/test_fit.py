@@ -57,15 +57,21 @@ def test_all_four_models_retrain_on_a_users_labels_and_build(own_labels, people,
 @pytest.mark.parametrize(
     ("kind", "recipe", "tested"), [("side", "side-resnet100", ()), ("aligner", "aligner-bisenet", (224, 128))]
 )
-def test_the_papers_architectures_learn_from_their_augmentation(own_labels, people, kind, recipe, tested):
+def test_the_papers_architectures_fit_a_batch(own_labels, people, kind, recipe, tested):
     settings = validate(FitSettings, read_recipe(CLONE / f"pipelines/{recipe}.toml") | {"kind": kind, "out": "unused"})
     examples = ears_of_kind(list(labelled.read_coco(own_labels / "coco/test.json", people)), kind)
     draw = CropSamples(kind, [examples], np.ones(1), settings.size, settings.augmentation == "paper")
     batch = torch.utils.data.default_collate([draw(np.random.default_rng(seed)) for seed in range(2)])
+    torch.manual_seed(0)
     objective = CropObjective(zoo.create(kind, settings.backbone), 0)
-    objective(batch, 0)["entropy"].backward()
-    assert all(parameter.grad is not None for parameter in objective.parameters())
-    assert next(objective.parameters()).grad.abs().sum() > 0
+    optimizer, losses = torch.optim.Adam(objective.parameters(), 1e-4), []
+    for _ in range(4):
+        torch.manual_seed(0)  # the same dropout each time
+        optimizer.zero_grad()
+        losses.append(objective(batch, 0)["entropy"])
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < 0.9 * losses[0]
     assert objective.net.eval()(torch.zeros(1, *(settings.test_size or settings.size), 3, dtype=torch.uint8)).shape == (
         1,
         *tested,

@@ -8,10 +8,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from curate import TrainSettings, find_ears, train_recogniser
 from curate.curation.prepare import fit
 from curate.evaluation.ear_model import EarModel
 from curate.training.recogniser.identity_loss import add_margin
-from tests.kit import CLONE, curate, ears_of, face, free_port, started, wait_for
+from tests.kit import CLONE, curate, ears_of, face, free_port, save, started, wait_for
 
 TINY = (
     "--backbone",
@@ -41,7 +42,24 @@ def model(finished, tmp_path_factory):
 def test_the_model_folder_holds_its_preprocessing_and_no_crops(model):
     assert {path.name for path in model.iterdir()} >= {"weights.safetensors", "config.json", "aligner", "tensorboard"}
     assert not (model / "crops").exists()
-    assert 0 <= json.loads((model / "validation.json").read_text())["same_side_auc"] <= 1
+    assert str(model.parent) not in (model / "config.json").read_text()
+
+
+def test_a_recogniser_learns_real_people_and_not_shuffled_labels(data, tmp_path):
+    rows = []
+    for photo in sorted(data.glob("london/*/*_left_profile.jpg")):
+        for ear in find_ears(photo, search_size=256)[:1]:
+            rows.append({"path": save(ear.crop, tmp_path / f"{len(rows)}.png"), "subject": photo.parent.name})
+    ears = pd.DataFrame(rows)  # two photos of each person: one to learn from, one to be recognised in
+    options = ("--backbone", "test_resnet", "--init", "scratch", "--size", "48x32", "--pooling", "grid", "--steps", 300)
+    options += ("--learning-rate", 2e-3, "--head-rate", 1, "--validation-per-class", 1, "--validation-subjects", 0)
+    accuracy = {}
+    for name, subjects in {"true": ears.subject, "shuffled": ears.subject.sample(frac=1, random_state=0).array}.items():
+        ears.assign(subject=subjects).to_csv(tmp_path / f"{name}.csv", index=False)
+        curate("train", tmp_path / f"{name}.csv", *options, "--out", tmp_path / name)
+        accuracy[name] = json.loads((tmp_path / name / "validation.json").read_text())["validation_accuracy"]
+    assert accuracy["true"] > 0.6
+    assert accuracy["shuffled"] < 0.1
 
 
 def test_the_api_and_onnx(model, tmp_path):
@@ -112,16 +130,53 @@ def test_a_killed_training_resumes_to_the_same_weights(finished, tmp_path):
 
 
 def test_two_processes_train_one_model(finished, tmp_path):
-    launch = ("--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "curate.train")
     options = (finished, *TINY, "--steps", 4, "--device", "cpu")
-    with started(
-        "torch.distributed.run", *launch, *options, "--out", tmp_path / "two", env={"GLOO_SOCKET_IFNAME": "lo"}
-    ) as job:
-        printed = job.communicate(timeout=240)[0]
-    assert job.returncode == 0, printed
+    printed = in_two_processes("-m", "curate.train", *options, "--out", tmp_path / "two")
     assert "processes: 2" in printed
     assert printed.count("step 4/4  loss") == 1
     assert EarModel(tmp_path / "two").embed([face()]).shape == (1, 512)
+
+
+LINE_FIT = """
+import sys, pathlib, torch
+from curate.training.loop import Objective, Schedule, train
+
+class Line(Objective):
+    def __init__(self):
+        super().__init__()
+        self.weights = torch.nn.Parameter(torch.zeros(3))
+
+    def forward(self, batch, progress):
+        return {"error": ((batch["x"] @ self.weights - 1) ** 2).mean()}
+
+line, schedule = Line(), Schedule(steps=5, batch_size=4, learning_rate=0.1, optimizer="sgd", device="cpu")
+if train(line, lambda rng: {"x": rng.random(3, "float32")}, schedule, pathlib.Path(sys.argv[1]), "line"):
+    print(line.weights.tolist())
+"""
+
+
+def test_two_processes_reach_the_weights_of_one(tmp_path):
+    (tmp_path / "line.py").write_text(LINE_FIT)
+    with started("line", tmp_path / "one", env={"PYTHONPATH": str(tmp_path)}) as alone:
+        one = json.loads(alone.communicate(timeout=240)[0].splitlines()[-1])
+    printed = in_two_processes(tmp_path / "line.py", tmp_path / "two")
+    (two,) = (json.loads(line) for line in printed.splitlines() if line.startswith("[0."))
+    assert two == pytest.approx(one, abs=1e-6)
+
+
+def in_two_processes(*arguments):
+    launch = ("--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port())
+    with started("torch.distributed.run", *launch, *arguments, env={"GLOO_SOCKET_IFNAME": "lo"}) as job:
+        printed = job.communicate(timeout=240)[0]
+    assert job.returncode == 0, printed
+    return printed
+
+
+def test_python_takes_the_recipe_that_the_command_takes(model, finished, tmp_path):
+    small = {"backbone": "test_resnet", "init": "scratch", "size": "48x32", "batch_size": 8, "steps": 12}
+    more = {"validation_subjects": 0.34, "classes": "subject-side", "device": "cpu"}
+    train_recogniser(TrainSettings(inputs=[str(finished)], out=tmp_path / "model", **small, **more))
+    assert (tmp_path / "model/config.json").read_text() == (model / "config.json").read_text()
 
 
 def test_a_nan_loss_stops_training(finished, tmp_path):

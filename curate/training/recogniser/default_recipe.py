@@ -1,46 +1,60 @@
 """The recipe of a training that names none."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 from curate.nets.architecture import DEPTHS, Architecture
 from curate.nets.devices import gpu_count
 from curate.nets.folder import ModelFolder, is_model, packaged
-from curate.options import read_recipe
+from curate.options import overridden, read_recipe, validate
+from curate.training.train_settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
 _SHAPE_THE_WEIGHTS = ("backbone", "pooling", "depth", "cell_width", "embedding", "one_way")
-_FIT_ONE_BACKBONE = ("size", "freeze", "pooling", "depth", "cell_width")
+_FIT_ONE_BACKBONE = ("size", "freeze", "pooling", "depth", "cell_width", "embedding", "one_way")
 _EPOCHS_FROM_IMAGENET = 14
 
 
-def default_recipe(given: dict[str, Any]) -> dict[str, Any]:
-    """What to use where the `given` settings are silent. Its length always follows the number of ears."""
+class Recipe(NamedTuple):
+    name: str  # in `pipelines`
+    values: dict[str, Any]
+
+
+def with_default_recipe(settings: TrainSettings) -> TrainSettings:
+    """`settings`, with a recipe's values for those that were not given."""
+    if settings.model_fields_set >= TrainSettings.model_fields.keys():
+        return settings
+    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    recipe = default_recipe(given)
+    log.info(f"using the recipe pipelines/{recipe.name}")
+    values = overridden(TrainSettings, recipe.values, given)
+    return validate(TrainSettings, dict(validate(TrainSettings, values)))
+
+
+def default_recipe(given: dict[str, Any]) -> Recipe:
+    """The recipe that suits the `given` settings. Its length always follows the number of ears."""
     start = str(given.get("init", "auto"))
     if given.get("teacher") and not ("init" in given and is_model(start)):
-        return _for_backbone(_read("distil.toml"), given)
+        return _read("distil.toml", given)
     if is_model(start):
         network = _network_of(ModelFolder.open(start, "recogniser"))
-        is_that_network = all(str(given[key]) == str(network[key]) for key in _SHAPE_THE_WEIGHTS if key in given)
+        is_that_network = all(given[key] == network[key] for key in _SHAPE_THE_WEIGHTS if key in given)
         if is_that_network or "init" in given:
-            return _for_backbone(_read("fine-tune.toml"), network) | network | {"init": start}
+            name, values = _read("fine-tune.toml", network)
+            return Recipe(name, values | network | {"init": start})
     if _is_the_papers_network(given):
-        return _read("arcface-gpu.toml")
-    recipe = _for_backbone(_read("arcface-cpu.toml"), given)
-    del recipe["steps"]
-    return recipe | {"epochs": _EPOCHS_FROM_IMAGENET}
+        return _read("arcface-gpu.toml", {})
+    name, values = _read("arcface-cpu.toml", given)
+    return Recipe(name, overridden(TrainSettings, values, {"epochs": _EPOCHS_FROM_IMAGENET}))
 
 
-def _read(name: str) -> dict[str, Any]:
-    log.info(f"using the recipe pipelines/{name}")
-    return read_recipe(packaged("pipelines") / name)
-
-
-def _for_backbone(recipe: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    if given.get("backbone", recipe["backbone"]) == recipe["backbone"]:
-        return recipe
-    return {key: value for key, value in recipe.items() if key not in _FIT_ONE_BACKBONE}
+def _read(name: str, given: dict[str, Any]) -> Recipe:
+    """Without what fits only its own backbone, if another is `given`."""
+    values = read_recipe(packaged("pipelines") / name)
+    if given.get("backbone", values["backbone"]) != values["backbone"]:
+        values = {key: value for key, value in values.items() if key not in _FIT_ONE_BACKBONE}
+    return Recipe(name, values)
 
 
 def _network_of(model: ModelFolder) -> dict[str, Any]:
@@ -48,7 +62,8 @@ def _network_of(model: ModelFolder) -> dict[str, Any]:
     architecture = Architecture.from_config(model.config)
     network = {key: getattr(architecture, key) for key in (*_SHAPE_THE_WEIGHTS, "feature_layer")}
     height, width = architecture.size
-    return network | {"size": f"{height}x{width}"} | {key: model.config[key] for key in ("aligned", "padding")}
+    preparation = {"size": f"{height}x{width}"} | {key: model.config[key] for key in ("aligned", "padding")}
+    return network | preparation | {"aligner": model.path / "aligner" if model.config["aligned"] else None}
 
 
 def _is_the_papers_network(given: dict[str, Any]) -> bool:

@@ -20,6 +20,7 @@ from curate.curation.prepare import sized_shape, to_size, turn_upright
 from curate.ear_sets.ear_set import EarBatch, EarSet
 from curate.errors import InputError
 from curate.evaluation.ear_model import EarModel
+from curate.files.location import Location
 from curate.inference.models import load_aligner, load_side_classifier
 from curate.nets.folder import ModelFolder
 from curate.training.model_output import is_main_process
@@ -94,8 +95,8 @@ def open_store(sets: list[EarSet], settings: TrainSettings, name: str) -> tuple[
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         with (folder / "pixels").open("wb") as file:
-            _Writer(file, settings).write(sets).to_parquet(folder / "partial")
-        (folder / "partial").replace(folder / f"{name}.parquet")
+            written = _Writer(file, settings).write(sets)
+        Location(folder).write(f"{name}.parquet", written.to_parquet())
     ears = pd.read_parquet(folder / f"{name}.parquet")
     places = np.stack(ears.pop("places")).reshape(len(ears), -1, 3)
     return EarStore(folder / "pixels", places, settings.shape, settings.padding), ears

@@ -21,7 +21,7 @@ def open_inputs(settings: TrainSettings) -> list[EarSet]:
     name_files = _name_files(settings)
     sets, tested = [], set()
     for spec in dict.fromkeys(settings.inputs):
-        ears = open_set(spec, training=True, final=settings.final, labelled=not settings.teacher)
+        ears = open_set(spec, split="train", final=settings.final, labelled=not settings.teacher)
         subjects = [*ears.table.subject.unique(), *ears.test_subjects]
         names = read_names(name_files[spec], subjects) if spec in name_files else {}
         sets.append(replace(ears, table=ears.table.assign(person=people(ears.table, names))))

@@ -1,0 +1,158 @@
+"""All that a build can check and settle before it writes. A refusal here leaves the run as it was."""
+
+import hashlib
+import logging
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from importlib import metadata
+
+import pandas as pd
+
+from curate.engine import source_changes
+from curate.engine.remembering import earlier_reading, remembered
+from curate.engine.settings import BuildSettings
+from curate.errors import CurateError, InputError
+from curate.exports.release_reading import Release
+from curate.files import outputs
+from curate.files.location import Location
+from curate.inference.models import ModelChoice
+from curate.nets import detectron
+from curate.nets.devices import gpu_count, why_no_gpu
+from curate.runs import exclusion_file
+from curate.runs.exclusion_list import ExclusionList
+from curate.runs.record import Layout, RunRecord, State
+from curate.runs.run import IMAGES, INFO, Run
+from curate.runs.schema import FORMAT_VERSION
+from curate.sources.layouts import FolderLayout
+from curate.sources.photos import Source, Survey
+from curate.version import __version__
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("numpy", "pillow", "onnxruntime", "torch", "pyarrow", "distributed")
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: BuildSettings  # with what the run remembers
+    earlier: RunRecord | None
+    record: RunRecord  # as the build begins
+    has_tables: bool  # from an earlier build
+    source: Source
+    release: Release | None
+    exclusions: ExclusionList
+    surveyed_files: int | None  # how many of the source's photos are regular files, if that is known yet
+
+    @property
+    def photos_to_do(self) -> int | None:
+        listed = self.release.photos if self.release else self.surveyed_files
+        return min(filter(None, (listed, self.settings.limit)), default=None)
+
+
+def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> Plan:
+    earlier = _earlier_record(run)
+    has_tables = earlier is not None and _has_whole_tables(run)
+    settings = remembered(settings, earlier)
+    _check_models_can_run(settings)
+    source = Source(settings.source, settings.root_url, earlier_reading(run, earlier, has_tables))
+    has_moved = earlier is not None and _has_moved(run, earlier, source, settings)
+    release = Release(settings.annotations) if settings.annotations else None
+
+    # The first pass through an archive is the one that measures it, unless its names are needed sooner.
+    needs_names = has_tables or bool(to_exclude) or run.exists(exclusion_file.FILE)
+    survey = source.survey(sizes=has_moved) if needs_names or not source.is_packed else None
+    if earlier and survey and has_tables:
+        _check_changes(run, earlier, survey, settings, has_moved)
+    record = _new_record(earlier, settings, source)
+    exclusions = ExclusionList.read(run, earlier or record, survey.photos if survey else pd.DataFrame(), to_exclude)
+    if survey and len(survey.photos):
+        source_changes.log_subjects(survey.photos)
+    files = int((survey.photos.bytes[: settings.limit] >= 0).sum()) if survey else None
+    return Plan(settings, earlier, record, has_tables, source, release, exclusions, files)
+
+
+def _earlier_record(run: Run) -> RunRecord | None:
+    if not run.exists(INFO):
+        outputs.claim(run, outputs.RUN)
+        return None
+    try:
+        return run.record()
+    except InputError as error:
+        raise InputError(f"{error}, with another --out") from error
+
+
+def _has_whole_tables(run: Run) -> bool:
+    """Damaged ones are made again from the shards."""
+    try:
+        return sum(len(batch) for batch in run.batches(IMAGES)) > 0
+    except (CurateError, OSError):
+        return False
+
+
+def _check_models_can_run(settings: BuildSettings) -> None:
+    if settings.scheduler or settings.slurm:  # their workers are asked
+        return
+    if detectron.is_detectron2(settings.detector):
+        detectron.require()
+    if settings.device == "cuda" and not gpu_count():
+        raise InputError(f"{why_no_gpu() or 'PyTorch sees no CUDA device'}; use --device cpu")
+    if settings.device == "auto" and (cause := why_no_gpu()):
+        log.warning(f"using the CPU: {cause}")
+
+
+def _has_moved(run: Run, earlier: RunRecord, source: Source, settings: BuildSettings) -> bool:
+    """Whether the run's photos have a new root. Another source than the run's is refused."""
+    has_moved = earlier.root != (source.root and source.root.url)
+    is_still_there = has_moved and (not earlier.root or Location(earlier.root).exists())
+    if earlier.source != settings.source or is_still_there:
+        raise InputError(f"{run} is a run of {earlier.root or earlier.source}; choose another --out")
+    if earlier.as_released != bool(settings.annotations):
+        how = "from" if earlier.as_released else "without"
+        raise InputError(f"{run} was built {how} --annotations; choose another --out")
+    return has_moved
+
+
+def _check_changes(run: Run, earlier: RunRecord, survey: Survey, settings: BuildSettings, has_moved: bool) -> None:
+    if earlier.as_released:  # then the limit counts the release's photos, and the splits are its own
+        if settings.limit and len(run.frame(IMAGES, ["status"])) > settings.limit:
+            raise InputError(f"--limit would drop photos from {run}; leave it out, or choose another --out")
+        source_changes.check_photos(run, survey.photos, settings, has_moved)
+        return
+    taken = survey.photos[: settings.limit]
+    source_changes.check_photos(run, taken, settings, has_moved)
+    if earlier.state == State.COMPLETE and not settings.accept_missing:
+        source_changes.check_splits(run, taken, survey.tables, earlier.rules)
+
+
+def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Source) -> RunRecord:
+    models, layout = ModelChoice.of(settings), source.layout
+    weights, graphs = models.weight_digests(), models.graph_digests()
+    record = RunRecord(
+        id=uuid.uuid4().hex,
+        format_version=FORMAT_VERSION,
+        state=State.MEASURING,
+        source=settings.source,
+        root=source.root.url if source.root else None,
+        layout=Layout(wrappers=layout.wrappers, loose_subject=layout.root_name)
+        if isinstance(layout, FolderLayout)
+        else Layout(),
+        limit=settings.limit,
+        as_released=bool(settings.annotations),
+        annotations=[hashlib.sha256(path.read_bytes()).hexdigest() for path in settings.annotations],
+        rules=settings.rules,
+        search_sizes=settings.search_sizes,
+        model_folders=asdict(models),
+        weights=weights,
+        graphs=graphs,
+        unnamed_graphs={},
+        versions={"earcurate": __version__} | {name: metadata.version(name) for name in _PACKAGES},
+        understood={},
+    )
+    if earlier is None:
+        return record
+    for kind in (kind for kind, digest in weights.items() if earlier.weights[kind] != digest):
+        log.info(f"the {kind} is not the one of the last build, so every photo is measured again")
+    # The shards of a run from 0.1.0 are not named after their graphs, which are taken to be today's.
+    unnamed_graphs = graphs if earlier.unnamed_graphs is None else earlier.unnamed_graphs
+    return record.replace(id=earlier.id, erased_shards=earlier.erased_shards, unnamed_graphs=unnamed_graphs)

@@ -1,0 +1,103 @@
+"""Find the ears in one photo, as a build would, in this process."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curate.curation import crops, filters
+from curate.curation.align import Alignment, upright
+from curate.curation.columns import FACE
+from curate.curation.geometry import Box
+from curate.errors import InputError
+from curate.files.pixels import Picture, as_pixels, reading
+from curate.inference.detect import Photo
+from curate.inference.measure import MeasuredEar, Measurer
+from curate.inference.models import CurationModels, ModelChoice, Runtime, runtime_for
+from curate.inference.settings import FindSettings
+from curate.nets.devices import gpu_count, why_no_gpu
+from curate.options import validate
+
+
+@dataclass(frozen=True, eq=False)
+class Ear:
+    """Coordinates are pixels of the upright photo. `crop` and `aligned` are uint8 RGB."""
+
+    box: Box  # x, y, x2, y2
+    side: str  # the person's own: left or right
+    angle: float  # degrees from upright, counter-clockwise
+    score: float  # the detector's
+    ear_score: float  # the ear classifier's probability
+    side_score: float
+    reason: str | None  # why it is rejected
+    mask: np.ndarray = field(repr=False)  # bool, the size of `crop`
+    crop: np.ndarray = field(repr=False)
+    aligned: np.ndarray = field(repr=False)
+
+    @property
+    def kept(self) -> bool:
+        return self.reason is None
+
+
+def find_ears(photo: Picture, *, rejected: bool = False, **options: Any) -> list[Ear]:
+    """The kept ears of a file, a PIL image or a uint8 RGB array, best first; with `rejected`, the others too.
+
+    `options` are a build's rules, such as `min_size` or `ownership`, its `search_size`, `device` and model folders.
+    """
+    settings = validate(FindSettings, options)
+    measurer = Measurer(_models(settings))
+    if isinstance(photo, str | os.PathLike):
+        with reading(photo) as data:
+            decoded = measurer.decode(data)  # a large JPEG is searched without being decoded whole
+    else:
+        decoded = Photo(as_pixels(photo))
+    (measured,) = measurer.ears([decoded])
+    ears = [_ear(ear, reason) for ear, reason in zip(measured, _reasons(measured, decoded, settings), strict=True)]
+    return [ear for ear in ears if ear.kept or rejected]
+
+
+def _models(settings: FindSettings) -> CurationModels:
+    if settings.device == "cuda" and not gpu_count():
+        raise InputError(f"{why_no_gpu() or 'PyTorch sees no CUDA device'}; use the device cpu")
+    choice, sizes = ModelChoice.of(settings), tuple(sorted(set(settings.search_size)))
+    runtime = runtime_for(settings.device, "onnx")
+    # A user's own model may be trained again between two calls, so its files are looked at each time.
+    return _shipped_models(sizes, runtime) if choice == ModelChoice() else choice.load(sizes, runtime)
+
+
+@cache
+def _shipped_models(search_sizes: tuple[int, ...], runtime: Runtime) -> CurationModels:
+    return ModelChoice().load(search_sizes, runtime)
+
+
+def _reasons(ears: list[MeasuredEar], photo: Photo, settings: FindSettings) -> list[str | None]:
+    """The verdicts of a run that has this photo alone."""
+    if not ears:
+        return []
+    table = pd.DataFrame([ear.columns() | {"photo": 0} for ear in ears])
+    alone = {"width": photo.width, "height": photo.height, "excluded": False, "copy_elsewhere": False}
+    photos = pd.DataFrame([alone | dict.fromkeys(FACE, np.nan)])
+    rules = settings.model_copy(update={"duplicates": False})
+    reasons = filters.verdicts(table, photos, rules, filters.NO_DECISIONS).reason
+    return [None if pd.isna(reason) else reason for reason in reasons]
+
+
+def _ear(measured: MeasuredEar, reason: str | None) -> Ear:
+    found = measured.found
+    assert found.mask is not None
+    crop = crops.bare(measured.with_margin, found.mask.shape[0], found.mask.shape[1]).copy()
+    return Ear(
+        box=found.box,
+        side=measured.side,
+        angle=measured.angle,
+        score=found.score,
+        ear_score=measured.ear_score,
+        side_score=measured.side_score,
+        reason=reason,
+        mask=found.mask,
+        crop=crop,
+        aligned=upright(crop, Alignment.from_stored(measured.alignment, corner=found.box[:2])),
+    )

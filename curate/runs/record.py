@@ -1,0 +1,107 @@
+"""`run.json`: what a run was built from, under which rules, and how far it has got."""
+
+from enum import StrEnum
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+from typing_extensions import TypedDict
+
+from curate.curation.removals import Removal
+from curate.curation.selection import Selection
+from curate.curation.settings import Rules
+
+
+class State(StrEnum):
+    MEASURING = "measuring"  # shards may be missing, and the tables stale; only a build can go on from here
+    DECIDING = "deciding"  # the measurements are whole, and the verdicts are being rewritten
+    COMPLETE = "complete"
+
+
+class GenderYield(TypedDict):
+    subjects: int
+    photos: int
+    kept: int
+    ears_per_photo: float  # the mean over subjects
+    margin: float  # half of its 95% interval
+
+
+class Funnel(TypedDict):
+    """What a build found, dropped and kept."""
+
+    photos: int
+    unreadable: dict[str, int]  # by status
+    photos_with_an_ear: int
+    ears: int
+    dropped: dict[str, int]  # by reason
+    kept: int
+    left: int
+    right: int
+    subjects: int  # with a kept ear
+    selected: int
+    reviewed: int
+    doubtful_owner: int  # photos
+    copies_elsewhere: int  # photos
+    by_gender: dict[str, GenderYield]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_validate(dict(self) | changes)
+
+
+class Layout(_Record):
+    """How a tree of folders was read."""
+
+    wrappers: tuple[str, ...] | None = None
+    loose_subject: str | None = None
+
+
+class LastBuild(_Record):
+    photos_measured: int
+    worker_seconds: dict[str, float]  # by stage
+    driver_seconds: float = 0
+
+
+class RunRecord(_Record):
+    """A field that is None by default is one that 0.1.0 did not write; see `migration`."""
+
+    id: str
+    format_version: int
+    state: State
+
+    source: str
+    root: str | None  # None for the demo
+    layout: Layout | None = None
+    limit: int | None
+    as_released: bool  # whether the boxes come from a release
+    annotations: list[str]  # the SHA-256 of that release's files
+
+    rules: Rules
+    search_sizes: tuple[int, ...]
+    model_folders: dict[str, str | None] | None = None  # by option; None in it stands for a shipped model
+    weights: dict[str, str]  # digests, by kind of model
+    graphs: dict[str, str] | None = None  # likewise
+    unnamed_graphs: dict[str, str] | None = None  # the graphs behind the shards whose names do not cover them
+    versions: dict[str, str]
+
+    exclusions: list[str] = []  # the lines of the exclusion list, as last applied
+    understood: dict[str, list[Removal]] | None = None  # by line
+    erased_shards: list[str] = []
+
+    last_build: LastBuild | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+class DecidedRecord(RunRecord):
+    """The record of a complete run."""
+
+    funnel: Funnel
+    selection: Selection
+    unmatched_decisions: int
+    unmatched_exclusions: list[str]
+    nearest_names: dict[str, str | None] = {}  # by unmatched line
+    applied: list[str]  # the SHA-256 of the decisions file and of the exclusion list behind the verdicts
