@@ -18,6 +18,8 @@ from curate.curation.align import Alignment
 from curate.curation.prepare import to_size, turn_upright
 from curate.errors import InputError
 from curate.files.pixels import Picture, as_pixels
+from curate.inference.detect import Network
+from curate.inference.embedding import CompiledEmbedding, has_graph
 from curate.inference.finding import Ear
 from curate.inference.models import load_aligner
 from curate.nets.architecture import VGGS, Architecture
@@ -69,8 +71,11 @@ class EarModel:
         aligner = self.folder.path / "aligner" if config["aligned"] else None
         self.aligner = load_aligner(aligner) if self.aligned else None
         self.aligner_digest = ModelFolder.open(aligner, "aligner").digest()
-        self._network = EagerNetwork(
-            MirroredEmbedding(self.net), "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+        on_gpu = device != "cpu" and torch.cuda.is_available()
+        self._network: Network = (
+            CompiledEmbedding(self.folder)
+            if has_graph(self.folder) and not on_gpu and not feature_layer
+            else EagerNetwork(MirroredEmbedding(self.net), "cuda" if on_gpu else "cpu")
         )
 
     def embed(self, ears: Iterable[Picture | Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:

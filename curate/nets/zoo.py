@@ -1,4 +1,4 @@
-"""From a curation model's folder to its PyTorch modules and its ONNX graphs."""
+"""From a model's folder to its PyTorch modules and its ONNX graphs."""
 
 import logging
 import warnings
@@ -10,11 +10,12 @@ from onnxscript.optimizer import remove_unused_nodes
 from torch import nn
 
 from curate.errors import InputError
-from curate.nets.architecture import DEPTHS
+from curate.nets.architecture import DEPTHS, Architecture
 from curate.nets.compiled import BUFFER, buffer_parts
 from curate.nets.crop_nets import BiSeNet, CropClassifier
 from curate.nets.folder import ModelFolder
 from curate.nets.mask_rcnn import Inspect, MaskRCNN, Search
+from curate.nets.recogniser import Recogniser
 from curate.nets.weights import load_weights
 
 
@@ -25,7 +26,22 @@ def create(kind: str, backbone: str, pretrained: bool = False) -> nn.Module:
     return {"detector": MaskRCNN, "aligner": BiSeNet}.get(kind, CropClassifier)(backbone, pretrained)
 
 
+class _View(nn.Module):
+    """A recogniser's features of uint8 (batch, height, width, 3) RGB."""
+
+    def __init__(self, net: Recogniser) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.net(pixels.permute(0, 3, 1, 2).float())
+
+
 def entry_points(folder: ModelFolder) -> dict[str, nn.Module]:
+    if folder.config["kind"] == "recogniser":
+        recogniser = Recogniser(Architecture.from_config(folder.config))
+        load_weights(recogniser, folder)
+        return {"view": _View(recogniser).eval()}
     net = create(folder.config["kind"], folder.config["backbone"])
     load_weights(net, folder)
     modules = {"search": Search(net), "inspect": Inspect(net)} if isinstance(net, MaskRCNN) else {"crop": net}

@@ -19,6 +19,7 @@ from curate.ear_sets.ear_set import EarSet
 from curate.errors import CurateError
 from curate.evaluation.ear_model import EarModel
 from curate.evaluation.overlap import Provenance
+from curate.nets import zoo
 from curate.nets.architecture import VGGS
 from curate.nets.folder import CONFIG, WEIGHTS, ModelFolder, is_model, packaged
 from curate.nets.recogniser import Recogniser
@@ -98,7 +99,9 @@ def _teach(
         figures.update(validation.validate(trained, store, ears))
         return figures
 
-    recipe = settings.model_dump_json(exclude={"inputs", "names", "out", "loaders", "device", "onnx", "validations"})
+    recipe = settings.model_dump_json(
+        exclude={"inputs", "names", "out", "loaders", "device", "compiled", "onnx", "validations"}
+    )
     if not train(
         objective, samples, schedule, settings.out, hashlib.sha256((data + recipe).encode()).hexdigest(), validate
     ):
@@ -133,7 +136,8 @@ def _provenance(sets: list[EarSet], ears: pd.DataFrame, inherited: list[Provenan
 
 def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, figures: dict[str, float]) -> None:
     out = settings.out
-    (out / "model.onnx").unlink(missing_ok=True)
+    for graph in out.glob("*.onnx"):
+        graph.unlink()
     provenance.write(out)
     if settings.aligned:
         aligner = ModelFolder.open(settings.aligner, "aligner").path
@@ -150,6 +154,8 @@ def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, figu
         "padding": settings.padding,
         "recipe": recipe,
     }
-    save_model(net, config, out, half=settings.half)
+    model = save_model(net, config, out, half=settings.half)
+    if settings.compiled:
+        zoo.write_graphs(model, settings.shape)
     if settings.onnx:
         EarModel(out, "cpu").export_onnx(out / "model.onnx")

@@ -106,6 +106,8 @@ class TrainSettings(Settings):
     """Where to train."""
     half: bool = False
     """Store the weights in 16 bits, at half the size."""
+    compiled: bool = False
+    """Also write a graph that shares the weights, through which the model then runs in ONNX Runtime on a CPU."""
     onnx: bool = False
     """Also write model.onnx."""
 

@@ -3,6 +3,8 @@ import pytest
 
 from curate.curation.removals import Names, understand
 from curate.errors import InputError
+from curate.runs.exclusion_file import read_files
+from tests.kit import spreadsheet_forms
 
 PHOTOS = [
     *("alice/IMG_1234.jpg", "alice/IMG_2000.jpg", "carl/IMG_1234.jpg", "Colin_Powell/1.jpg"),
@@ -70,3 +72,13 @@ def test_the_nearest_name():
     assert NAMES.nearest("Colin Powell # asked") == "Colin_Powell"
     assert NAMES.nearest("alice/IMG_2001.jpg") == "alice/IMG_2000.jpg"
     assert NAMES.nearest("zzz") is None
+
+
+@pytest.mark.parametrize("has_header", [True, False])
+def test_a_list_reads_the_same_however_it_is_saved(tmp_path, has_header):
+    names = Names(pd.DataFrame({"folder": ["José", "José", "334", "334"], "file_img": ["7.jpg", "8.jpg"] * 2}))
+    table = pd.DataFrame({"subject": ["José", "334"], "photo": [7, 8]})
+    for form, saved in spreadsheet_forms(table if has_header else table.set_axis(["# who", "which"], axis=1)).items():
+        (tmp_path / "list.csv").write_bytes(saved)
+        removals = [removal for line in read_files([tmp_path / "list.csv"]) for removal in understand(line, names)]
+        assert names.rows(removals).tolist() == [0, 3], form

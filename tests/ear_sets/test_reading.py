@@ -1,7 +1,9 @@
+import pandas as pd
 import pytest
 
 from curate.ear_sets.reading import read_set
 from curate.errors import InputError
+from tests.kit import spreadsheet_forms
 
 
 def tree(root, *paths):
@@ -102,3 +104,13 @@ def test_other_counts_than_the_published_ones_are_named(tmp_path, caplog):
     (tmp_path / "000_up_ear.jpg").unlink()
     read_set("ami", tmp_path)
     assert "has 699 images of 100 subjects, but ami was published with 700 images of 100 subjects" in caplog.text
+
+
+def test_a_manifest_reads_the_same_however_it_is_saved(tmp_path):
+    table = pd.DataFrame({"path": ["José/1.png", "b/2.png"], "subject": [334, 7], "side": ["left", "right"]})
+    for form, saved in spreadsheet_forms(table).items():
+        (tmp_path / "m.csv").write_bytes(saved)
+        assert read_set("x", tmp_path / "m.csv")[1][["path", "subject", "side"]].to_numpy().tolist() == [
+            [str(tmp_path / "José/1.png"), "334", "left"],
+            [str(tmp_path / "b/2.png"), "7", "right"],
+        ], form

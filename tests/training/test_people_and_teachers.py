@@ -15,7 +15,7 @@ from curate.nets.recogniser import Recogniser
 from curate.training.recogniser.classes import chances
 from curate.training.recogniser.distillation import at_width
 from curate.training.train_settings import TrainSettings
-from tests.kit import curate, face, save, variant
+from tests.kit import CLONE, curate, face, save, variant
 
 TINY = ("--backbone", "test_resnet", "--init", "scratch", "--size", "48x32", "--batch-size", 8, "--device", "cpu")
 ALL_TAUGHT = ("--validation-subjects", 0)
@@ -129,6 +129,18 @@ def test_a_student_learns_its_teacher_from_ears_without_labels(tmp_path):
     assert EarModel(tmp_path / "s", align=False).compare(face()[:48, :32], face()[:48, 31::-1]) == pytest.approx(1)
     shutil.rmtree(tmp_path / "teacher")
     assert "2 subjects" in curate("verify", tmp_path / "s", "--dataset", f"x={labelled}", "--no-report")
+
+
+def test_the_default_student_is_small_and_runs_alike_in_onnx_runtime(tmp_path):
+    ears = ear_folder(tmp_path / "ears", {"a": 4, "b": 4})
+    teacher = ("--teacher", CLONE / "tests/format_1/recogniser", "--init", "scratch", "--steps", 3, "--batch-size", 8)
+    assert "distil.toml" in curate("train", ears, *teacher, "--out", tmp_path / "small")
+    model, crops = EarModel(tmp_path / "small", "cpu"), [ear(1), ear(2), ear(3)]
+    assert sum(parameter.numel() for parameter in model.net.parameters()) <= 2e6
+    compiled = model.embed(crops)
+    (tmp_path / "small/view.onnx").unlink()
+    assert compiled.shape == (3, 128)
+    assert np.allclose(compiled, EarModel(tmp_path / "small", "cpu").embed(crops), atol=1e-4)
 
 
 def test_narrowed_embeddings_keep_their_cosines():
