@@ -9,7 +9,10 @@ from curate.errors import CurateError, InputError
 from curate.version import __version__
 
 if TYPE_CHECKING:
-    from curate.ear_sets.dataset import EarDataset
+    from curate.assessment.cards import assess
+    from curate.assessment.settings import AssessSettings, BenchmarkSettings
+    from curate.assessment.speed import benchmark
+    from curate.ear_sets.torch_dataset import EarDataset
     from curate.engine.building import build
     from curate.engine.export_settings import ExportSettings
     from curate.engine.exporting import export
@@ -31,9 +34,11 @@ if TYPE_CHECKING:
 
 # Each name is imported when it is first used, since PyTorch alone takes seconds.
 _HOMES = {
+    "AssessSettings": "assessment.settings",
+    "BenchmarkSettings": "assessment.settings",
     "BuildSettings": "engine.settings",
     "Ear": "inference.finding",
-    "EarDataset": "ear_sets.dataset",
+    "EarDataset": "ear_sets.torch_dataset",
     "EarModel": "evaluation.ear_model",
     "ExperimentSettings": "training.experiment_settings",
     "ExportSettings": "engine.export_settings",
@@ -42,6 +47,8 @@ _HOMES = {
     "Run": "runs.run",
     "TrainSettings": "training.train_settings",
     "VerifySettings": "evaluation.settings",
+    "assess": "assessment.cards",
+    "benchmark": "assessment.speed",
     "build": "engine.building",
     "export": "engine.exporting",
     "find_ears": "inference.finding",
@@ -53,9 +60,10 @@ _HOMES = {
     "verify": "evaluation.verification",
 }
 __all__ = [
-    "BuildSettings", "CurateError", "Ear", "EarDataset", "EarModel", "ExperimentSettings", "ExportSettings",
-    "FitSettings", "InputError", "ReviewSettings", "Run", "TrainSettings", "VerifySettings", "__version__", "build",
-    "export", "find_ears", "fit", "open_run", "review", "run_experiment", "train_recogniser", "verify",
+    "AssessSettings", "BenchmarkSettings", "BuildSettings", "CurateError", "Ear", "EarDataset", "EarModel",
+    "ExperimentSettings", "ExportSettings", "FitSettings", "InputError", "ReviewSettings", "Run", "TrainSettings",
+    "VerifySettings", "__version__", "assess", "benchmark", "build", "export", "find_ears", "fit", "open_run", "review",
+    "run_experiment", "train_recogniser", "verify",
 ]  # fmt: skip
 
 

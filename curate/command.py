@@ -29,6 +29,11 @@ def run_command(work: Callable[[], object]) -> int:
     return 0
 
 
+def shows_progress_bars() -> bool:
+    """They follow the log, so a program that has not asked for that gets none."""
+    return logging.getLogger(PROGRESS_LOG).isEnabledFor(logging.INFO)
+
+
 def _was_interrupted(error: BaseException | None) -> bool:
     """A library that is interrupted while it loads often raises an ImportError or a RuntimeError instead."""
     return error is not None and (isinstance(error, KeyboardInterrupt) or _was_interrupted(error.__context__))

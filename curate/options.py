@@ -1,6 +1,7 @@
 """Typed settings, read from a TOML recipe and the command line."""
 
 import argparse
+import os
 import sys
 import tomllib
 import types
@@ -21,15 +22,31 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
     alternatives: ClassVar[tuple[set[str], ...]] = ()  # groups of fields that say one thing in different ways
 
+    def __init__(self, /, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise _first_problem(error) from error
+
+    # Settings inside others do not come through here then, so a problem in them keeps its whole path.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
     def whole(self) -> Self:
         """The same settings with every one counted as given, so that no default recipe fills them in."""
-        return self.model_validate(dict(self))
+        return validate(type(self), dict(self))
 
     @field_validator("*", mode="before")
     @classmethod
-    def _one_value_is_a_list_of_one(cls, value: Any, field: ValidationInfo) -> Any:
-        is_repeatable = get_origin(cls.model_fields[str(field.field_name)].annotation) in (list, tuple)
-        return [value] if is_repeatable and isinstance(value, str | int | float | Path) else value
+    def _as_people_write_it(cls, value: Any, field: ValidationInfo) -> Any:
+        """One value serves for a list of one, and a path for its text."""
+        item, is_repeatable = _item_type(cls.model_fields[str(field.field_name)].annotation)
+
+        def plain(one: Any) -> Any:
+            return os.fspath(one) if item is str and isinstance(one, os.PathLike) else one
+
+        if is_repeatable and isinstance(value, str | int | float | os.PathLike):
+            value = [value]
+        return list(map(plain, value)) if is_repeatable and isinstance(value, list | tuple) else plain(value)
 
 
 S = TypeVar("S", bound=Settings)
@@ -49,14 +66,18 @@ def validate(kind: type[S], values: dict[str, Any]) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        problem = error.errors()[0]
-        name = ".".join(map(str, problem["loc"])).replace("_", "-")
-        message = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "missing":
-            raise InputError(f"{name} is required; see --help") from error
-        if problem["type"] == "extra_forbidden":
-            raise InputError(f"{name} is not a setting; see --help") from error
-        raise InputError(f"{name}: {message} (got {problem['input']!r})" if name else message) from error
+        raise _first_problem(error) from error
+
+
+def _first_problem(error: ValidationError) -> InputError:
+    problem = error.errors()[0]
+    name = ".".join(map(str, problem["loc"])).replace("_", "-")
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        return InputError(f"{name} is required; see --help")
+    if problem["type"] == "extra_forbidden":
+        return InputError(f"{name} is not a setting; see --help")
+    return InputError(f"{name}: {message} (got {problem['input']!r})" if name else message)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -83,7 +104,7 @@ def parse(
         return validate(kind, given)
     recipe = read_recipe(given.pop("config"))
     settings = validate(kind, overridden(kind, recipe, given))
-    return validate(kind, dict(settings)) if usual else settings
+    return settings.whole() if usual else settings
 
 
 def _parser(kind: type[Settings], command: str, positional: Sequence[str], usual: dict[str, Any]) -> _Parser:
@@ -117,7 +138,7 @@ def _help(field: FieldInfo, usual: Any) -> str:
     has_default = not field.is_required() and not field.default_factory and field.default not in (None, (), [])
     defaults = [str(field.default)] if has_default else []
     if usual is not None and usual != field.default:
-        defaults = [str(usual), *(f"with --config: {default}" for default in defaults)]
+        defaults = [str(usual), *(f"with --config: {default}" for default in defaults or ["none"])]
     return (field.description or "") + (f" (default: {'; '.join(defaults)})" if defaults else "")
 
 

@@ -85,6 +85,26 @@ def test_bad_input_is_named(photo, options, message):
         find_ears(photo, **options)
 
 
+def test_settings_take_paths_and_name_what_is_wrong(finished, tmp_path):
+    assert (
+        package.export(package.ExportSettings(run=finished, out=tmp_path / "out"))[0]
+        == open_run(finished).funnel["kept"]
+    )
+    assert package.TrainSettings(inputs=finished).inputs == (str(finished),)
+    with pytest.raises(InputError, match="min-size: Input should be greater"):
+        package.BuildSettings(min_size=-1)
+    with pytest.raises(InputError, match=r"slurm\.jobs"):
+        package.BuildSettings(slurm={"jobs": 0, "options": {}})
+
+
+def test_a_runs_tables_are_the_users_to_change(finished):
+    ears = open_run(finished).ears("score")
+    ears.loc[ears.score > 0.5, "score"] = 0
+    assert ears.score.max() <= 0.5
+    with pytest.raises(InputError, match="no column 'sied'"):
+        open_run(finished).ears(["ear_id", "sied"])
+
+
 def test_a_run_is_opened_with_its_newest_exclusions(run):
     (run / "exclude.txt").write_text("007")
     opened = open_run(run)

@@ -14,7 +14,7 @@ from curate.assessment.settings import AssessSettings, Part
 from curate.curation import masks
 from curate.curation.columns import BOX
 from curate.curation.geometry import cut, overlaps
-from curate.ear_sets.opening import open_set
+from curate.ear_sets.resolving import open_set
 from curate.engine.building import build
 from curate.engine.settings import BuildSettings
 from curate.evaluation.alignment import alignment_errors

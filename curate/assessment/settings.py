@@ -34,9 +34,9 @@ class AssessSettings(Settings):
 class BenchmarkSettings(Settings):
     """Time whole commands, start-up included. Run it on an idle machine."""
 
-    kind: Literal["build", "workers", "photos", "table", "pairs"] = "build"
+    kind: Literal["build", "workers", "photos", "table", "pairs", "find"] = "build"
     """build: beside detectron2; workers: one against all; photos: ten times as many; table: 3 million ears;
-    pairs: EarVN's 404 million."""
+    pairs: EarVN's 404 million; find: find_ears on one core, after its first call."""
     root: Path = Field(default_factory=lambda: Path(os.environ.get("CURATE_DATA", "data")) / "vggface2")
     """A few thousand unpacked VGGFace2 photos (default: $CURATE_DATA/vggface2)."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

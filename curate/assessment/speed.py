@@ -20,6 +20,8 @@ from curate.sources.labelled import photo_paths
 
 log = logging.getLogger(__name__)
 
+_FIND_PHOTOS = 200
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -53,9 +55,14 @@ def timed(*arguments: object, until: str | None = None) -> Cost:
 def benchmark(settings: BenchmarkSettings) -> None:
     log.info(f"{psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB")
     with tempfile.TemporaryDirectory(prefix="curate-benchmark-") as scratch:
-        {"build": _beside_reference, "workers": _workers, "photos": _photos, "table": _table, "pairs": _pairs}[
-            settings.kind
-        ](settings, Path(scratch))
+        {
+            "build": _beside_reference,
+            "workers": _workers,
+            "photos": _photos,
+            "table": _table,
+            "pairs": _pairs,
+            "find": _find,
+        }[settings.kind](settings, Path(scratch))
 
 
 def _build(settings: BenchmarkSettings, label: str, root: Path, out: Path, *options: object) -> tuple[Cost, float]:
@@ -137,6 +144,24 @@ def _table(settings: BenchmarkSettings, scratch: Path) -> None:
         log.info(
             f"{label:<28}{timed('-m', 'curate.review', folder, '--no-browser', '--port', 0, until='ears to review')}"
         )
+
+
+def _find(settings: BenchmarkSettings, scratch: Path) -> None:
+    import cv2
+
+    from curate.inference.finding import find_ears
+
+    cv2.setNumThreads(1)
+    first, *others = photo_paths(settings.root)[: _FIND_PHOTOS + 1]
+    find_ears(first, device=settings.device)
+    milliseconds = []
+    for path in others:
+        start = time.perf_counter()
+        find_ears(path, device=settings.device)
+        milliseconds.append(1000 * (time.perf_counter() - start))
+    log.info(
+        f"find_ears on {len(others)} photos: median {np.median(milliseconds):.0f} ms, most {max(milliseconds):.0f} ms"
+    )
 
 
 def _pairs(settings: BenchmarkSettings, scratch: Path) -> None:

@@ -35,7 +35,13 @@ def _numbered_lines(text: str, path: Path) -> list[tuple[str, str]]:
     lines = [line.strip() for line in text.rstrip().splitlines()]
     if "" in lines:
         raise InputError(f"{path}, line {lines.index('') + 1}: an empty line leaves it unclear whose the next name is")
+    if lines and (lines[0].lower() in ("name", "names") or 2 * sum(map(_has_a_label, lines)) > len(lines)):
+        raise InputError(f"{path} seems to be a table; give it a header with the columns subject and name")
     return [(str(number), name) for number, name in enumerate(lines, 1)]
+
+
+def _has_a_label(line: str) -> bool:
+    return bool(re.search(r"[0-9;\t|]", line))
 
 
 def _label(subject: str) -> str:

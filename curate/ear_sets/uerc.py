@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from curate.ear_sets.awe import is_awe_subject, read_awe
+from curate.ear_sets.awe import AWE_SUBJECTS, is_awe_subject, read_awe
 from curate.ear_sets.folders import Listed, folder_below, read_folders
 from curate.errors import InputError
 from curate.files.spreadsheet import read_sheet
@@ -37,6 +37,8 @@ def _uerc_labels_file(public: Path) -> Path | None:
 
 
 def read_uerc_2023(public: Path, training: bool) -> Listed:
+    if training:
+        log.info(f"{public} is read as UERC 2023, without its subjects 1 to {AWE_SUBJECTS}, who are AWE's")
     labels = _uerc_labels(_uerc_labels_file(public))
     for row in read_folders(public):
         if not (training and is_awe_subject(row["subject"])):

@@ -1,6 +1,7 @@
 """A build from start to end: check the input, measure what is new, gather, decide."""
 
 import itertools
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,6 +24,9 @@ from curate.sources.photos import PhotoFile
 from curate.sources.vggface2_tables import VGGFace2Tables
 from curate.version import __version__
 
+log = logging.getLogger(__name__)
+
+_MEASURING_OPTIONS = {"search_size", "limit", "detector", "ear_classifier", "side", "aligner"}
 _WHY_MISSING = "check --root and --source, and that no spreadsheet has changed names such as 007"
 
 
@@ -40,6 +44,8 @@ def _filter_again(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) 
         record = run.record()
         if record.state == State.MEASURING:
             raise InputError(f"the build of {run} is not finished; run it without --filter-only")
+        for name in sorted(settings.model_fields_set & _MEASURING_OPTIONS):
+            log.warning(f"--{name.replace('_', '-')} has no effect with --filter-only, which measures nothing")
         return decide(run, record.replace(rules=remembered(settings, record).rules), to_exclude)
 
 

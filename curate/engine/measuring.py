@@ -6,7 +6,7 @@ import queue
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -102,26 +102,34 @@ def remember_checked(run: Run, names: list[str]) -> None:
     run.write(CHECKED, json.dumps({name: present[name] for name in names if name in present}).encode())
 
 
+class _Attempt(NamedTuple):
+    shard: Shard
+    forerunner: str | None
+    deaths: int = 0  # of workers that had it
+
+
 class _Feeder:
     def __init__(self, client: Any, job: Job, outcome: Outcome, advance: Callable[[Shard, bool], None]) -> None:
         self.client, self.job, self.outcome, self.advance = client, job, outcome, advance
-        self.running: dict[Any, tuple[Shard, str | None, int]] = {}
+        self.running: dict[Any, _Attempt] = {}
         self.finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def add(self, shard: Shard, earlier: str | None) -> None:
         while len(self.running) >= 2 * max(1, sum(self.client.nthreads().values())):
             self._collect()
-        self._submit(shard, earlier, 0)
+        self._submit(_Attempt(shard, earlier))
 
     def drain(self) -> None:
         while self.running:
             self._collect()
 
-    def _submit(self, shard: Shard, earlier: str | None, deaths: int) -> None:
+    def _submit(self, attempt: _Attempt) -> None:
         from curate.engine.worker import measure_shard
 
-        future = self.client.submit(measure_shard, self.job, _Opaque(shard), earlier, deaths > 0, pure=False)
-        self.running[future] = shard, earlier, deaths
+        future = self.client.submit(
+            measure_shard, self.job, _Opaque(attempt.shard), attempt.forerunner, attempt.deaths > 0, pure=False
+        )
+        self.running[future] = attempt
         future.add_done_callback(self.finished.put)
 
     def _collect(self) -> None:
@@ -131,21 +139,21 @@ class _Feeder:
             future = self.finished.get(timeout=1)
         except queue.Empty:  # workers may have joined, making room for more shards
             return
-        shard, earlier, deaths = self.running.pop(future)
+        attempt = self.running.pop(future)
         if future.status == "cancelled":
             raise CurateError("the connection to the scheduler was lost; the same command continues from here")
         try:
             measured, seconds = future.result()
         except KilledWorker as error:
-            if deaths >= _ISOLATED_ATTEMPTS:
+            if attempt.deaths >= _ISOLATED_ATTEMPTS:
                 raise CurateError(
-                    f"workers keep dying on the photos from {shard.files[0].path}; see their logs"
+                    f"workers keep dying on the photos from {attempt.shard.files[0].path}; see their logs"
                 ) from error
-            self._submit(shard, earlier, deaths + 1)
+            self._submit(attempt._replace(deaths=attempt.deaths + 1))
             return
         self.outcome.measured += measured
         self.outcome.seconds.update(seconds)
-        self.advance(shard, False)
+        self.advance(attempt.shard, False)
 
 
 class _Opaque:

@@ -21,7 +21,7 @@ from curate.nets import detectron
 from curate.nets.devices import gpu_count, why_no_gpu
 from curate.runs import exclusion_file
 from curate.runs.exclusion_list import ExclusionList
-from curate.runs.record import Layout, RunRecord, State
+from curate.runs.record import RecordedLayout, RunRecord, State
 from curate.runs.run import IMAGES, INFO, Run
 from curate.runs.schema import FORMAT_VERSION
 from curate.sources.layouts import FolderLayout
@@ -134,9 +134,9 @@ def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Sour
         state=State.MEASURING,
         source=settings.source,
         root=source.root.url if source.root else None,
-        layout=Layout(wrappers=layout.wrappers, loose_subject=layout.root_name)
+        layout=RecordedLayout(wrappers=layout.wrappers, loose_subject=layout.root_name)
         if isinstance(layout, FolderLayout)
-        else Layout(),
+        else RecordedLayout(),
         limit=settings.limit,
         as_released=bool(settings.annotations),
         annotations=[hashlib.sha256(path.read_bytes()).hexdigest() for path in settings.annotations],

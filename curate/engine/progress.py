@@ -7,7 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from curate.command import PROGRESS_LOG
+from curate.command import PROGRESS_LOG, shows_progress_bars
 from curate.engine.job import Shard
 
 _LINE_SECONDS = 10
@@ -23,7 +23,10 @@ class BuildProgress:
         self.began = self.printed = time.monotonic()
         console = Console(stderr=True)
         self.bar = Progress(
-            BarColumn(), TextColumn("{task.description}"), console=console, disable=not console.is_terminal
+            BarColumn(),
+            TextColumn("{task.description}"),
+            console=console,
+            disable=not (console.is_terminal and shows_progress_bars()),
         )
         self.task = self.bar.add_task("starting", total=total)
 

@@ -1,11 +1,12 @@
 """What runs on a Dask worker: measure one shard and commit it."""
 
-import contextlib
 import socket
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+
+import numpy as np
+import pyarrow as pa
 
 from curate.engine import isolation
 from curate.engine.job import Job, Shard
@@ -18,7 +19,7 @@ from curate.nets import detectron
 from curate.nets.devices import gpu_count
 from curate.runs import shards
 from curate.runs.run import Run
-from curate.runs.shard_rows import Row, rows_of
+from curate.runs.shard_rows import as_table
 from curate.sources.photos import PhotoFile
 from curate.version import __version__
 
@@ -61,29 +62,34 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
     if cause := problem(job):
         raise InputError(f"a worker on {socket.gethostname()} {cause}")
     run = Run(job.run)
-    known = _rows_by_photo(run, earlier) if earlier else {}
-    rows: list[Row] = []
+    reusable = _rows_by_photo(run, earlier) if earlier else {}
+    parts: list[pa.Table] = []
 
     def changed_photos() -> Iterator[tuple[PhotoFile, bytes]]:
         for file in shard.files:
             data = _read(job, file)
             if isinstance(data, str):
-                rows.extend(rows_of(MeasuredPhoto(file, status=data)))
-            elif known and (before := known.get((printable(file.path), content_hash(data)))):
-                rows.extend(before)
+                parts.append(as_table([MeasuredPhoto(file, status=data)]))
+            elif reusable and (key := (printable(file.path), content_hash(data))) in reusable:
+                parts.append(reusable[key])
             else:
                 yield file, data
 
     start = time.perf_counter()
     measurer = Measurer(models_for(job))
     seconds = {"load models": time.perf_counter() - start}
-    photos = isolation.measure_apart(job, changed_photos()) if isolate else measurer.photos(changed_photos())
-    measured = [row for photo in photos for row in rows_of(photo)]
+    measured = as_table(
+        isolation.measure_apart(job, changed_photos()) if isolate else measurer.photos(changed_photos())
+    )
     start = time.perf_counter()
-    order = {printable(file.path): index for index, file in enumerate(shard.files)}
-    shards.write(run, shard.name, shards.from_rows(sorted(rows + measured, key=lambda row: order[row["path"]])))
+    shards.write(run, shard.name, _in_order(pa.concat_tables([measured, *parts]), shard))
     seconds |= dict(measurer.seconds) | {"write": time.perf_counter() - start}
-    return len({row["path"] for row in measured}), seconds
+    return len(measured["path"].unique()), seconds
+
+
+def _in_order(rows: pa.Table, shard: Shard) -> pa.Table:
+    position = {printable(file.path): index for index, file in enumerate(shard.files)}
+    return rows.take(np.argsort([position[path] for path in rows["path"].to_pylist()], kind="stable"))
 
 
 def _read(job: Job, file: PhotoFile) -> bytes | str:
@@ -101,10 +107,13 @@ def _root(job: Job) -> Location:
     return Location(str(job.root))
 
 
-def _rows_by_photo(run: Run, name: str) -> dict[tuple[str, str], list[Row]]:
-    known = defaultdict(list)
-    with contextlib.suppress(shards.DamagedShardError):
-        for row in shards.read(run, name).to_pylist():
-            if not row["erased"]:
-                known[row["path"], row["content_hash"]].append(row)
-    return known
+def _rows_by_photo(run: Run, name: str) -> dict[tuple[str, str], pa.Table]:
+    """By path and content hash. Erased photos have to be measured again."""
+    try:
+        table = shards.read(run, name)
+    except shards.DamagedShardError:
+        return {}
+    photos = table.select(["path", "content_hash", "erased"]).to_pandas()
+    return {
+        key: table.take(rows.index.to_numpy()) for key, rows in photos[~photos.erased].groupby(["path", "content_hash"])
+    }

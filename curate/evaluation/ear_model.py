@@ -3,6 +3,7 @@
 import itertools
 import logging
 import os
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,7 +18,7 @@ from torch.nn import functional
 from curate.curation.align import Alignment
 from curate.curation.prepare import to_size, turn_upright
 from curate.errors import InputError
-from curate.files.pixels import Picture, as_pixels
+from curate.files.pixels import ImageLike, as_pixels
 from curate.inference.detect import Network
 from curate.inference.embedding import CompiledEmbedding, has_graph
 from curate.inference.finding import Ear
@@ -62,7 +63,9 @@ class EarModel:
         architecture = Architecture.from_config(config)
         if feature_layer and architecture.backbone not in VGGS:
             raise InputError("--feature-layer is for vgg16 and vggear models")
-        if device == "cuda" and not torch.cuda.is_available():
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise InputError(f"the device is auto, cpu, cuda or cuda:N, not {device!r}")
+        if device.startswith("cuda") and not torch.cuda.is_available():
             raise InputError("PyTorch sees no CUDA device; use --device cpu")
         self.net = Recogniser(replace(architecture, feature_layer=feature_layer or architecture.feature_layer))
         load_weights(self.net, self.folder)
@@ -75,10 +78,10 @@ class EarModel:
         self._network: Network = (
             CompiledEmbedding(self.folder)
             if has_graph(self.folder) and not on_gpu and not feature_layer
-            else EagerNetwork(MirroredEmbedding(self.net), "cuda" if on_gpu else "cpu")
+            else EagerNetwork(MirroredEmbedding(self.net), device.replace("auto", "cuda") if on_gpu else "cpu")
         )
 
-    def embed(self, ears: Iterable[Picture | Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
+    def embed(self, ears: Iterable[ImageLike | Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
         """A row of unit length per ear. `alignments` are any that this model's aligner has found already."""
         if isinstance(ears, str | os.PathLike | Image.Image | Ear):
             raise InputError("embed takes a list of ears; put a single one in [ ]")
@@ -93,7 +96,7 @@ class EarModel:
             raise InputError("give one or more ears")
         return np.concatenate(parts)
 
-    def compare(self, first: Picture | Ear, second: Picture | Ear) -> float:
+    def compare(self, first: ImageLike | Ear, second: ImageLike | Ear) -> float:
         """The cosine similarity of two ears, from -1 to 1."""
         one, other = self.embed([first, second])
         return float(one @ other)

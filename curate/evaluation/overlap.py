@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save
 
 from curate.curation.duplicates import copy_groups
 from curate.errors import InputError
+from curate.files.location import Location
 
 FILE = "trained_on.safetensors"
 # UERC 2023 holds VGGFace-Ear's subjects under new numbers, and the earlier UERC sets hold AWE's and AWEx's.
@@ -49,7 +50,7 @@ class Provenance:
         return cls(**load_file(folder / FILE))
 
     def write(self, folder: Path) -> None:
-        (folder / FILE).write_bytes(save({name: np.ascontiguousarray(value) for name, value in vars(self).items()}))
+        Location(folder).write(FILE, save({name: np.ascontiguousarray(value) for name, value in vars(self).items()}))
 
     def __or__(self, other: "Provenance") -> "Provenance":
         return Provenance(*(np.concatenate([value, getattr(other, name)]) for name, value in vars(self).items()))

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 from rich.console import Console
 from rich.progress import Progress
 
+from curate.command import shows_progress_bars
 from curate.curation.duplicates import as_words, perceptual_hash, thumbnail
 from curate.ear_sets.ear_set import EarSet
-from curate.ear_sets.opening import open_set
+from curate.ear_sets.resolving import open_set
 from curate.errors import CurateError, InputError
 from curate.evaluation.ear_model import EarModel
 from curate.evaluation.overlap import Provenance
@@ -19,6 +20,7 @@ from curate.evaluation.pairs import Scores, check_size, score_pairs
 from curate.evaluation.scored import FIGURES, Scored
 from curate.evaluation.settings import VerifySettings
 from curate.files import outputs
+from curate.files.location import Location
 from curate.files.spreadsheet import guard
 from curate.inference.models import load_side_classifier
 
@@ -60,7 +62,9 @@ def _score(ears: EarSet, model: EarModel, trained_on: Provenance, settings: Veri
     unknown = ears.table.side.isna() | settings.classify_sides
     rows, parts, sides, hashes = [], [], [], []
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with Progress(
+        console=console, transient=True, disable=not (console.is_terminal and shows_progress_bars())
+    ) as progress:
         task = progress.add_task(ears.name, total=len(ears.table))
         for batch in ears.batches():
             parts.append(model.embed(batch.crops, batch.alignments if ears.aligner == model.aligner_digest else ()))
@@ -142,7 +146,7 @@ def _write(out: Path, scored: list[Scored], results: pd.DataFrame, report: bool)
         from curate.evaluation.report import write_report
 
         write_report(out / "report.html", scored, groups, unread)
-    results.to_csv(out / "results.csv", index=False)
+    Location(out).write("results.csv", results.to_csv(index=False).encode())
 
 
 def summary(results: pd.DataFrame) -> str:

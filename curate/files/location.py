@@ -36,6 +36,9 @@ class Location:
             raise InputError(f"cannot open {self.given}: {error}") from error
         self.url, self.path = self.given.rstrip("/"), self.path.rstrip("/")
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.given!r})"
+
     def __str__(self) -> str:
         return self.given
 

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from curate.errors import InputError
 
-Picture = str | os.PathLike[str] | Image.Image | np.ndarray
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 256 * 2**20
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
@@ -58,13 +58,16 @@ def reading(path: str | os.PathLike[str]) -> Iterator[bytes]:
         raise InputError(f"cannot read {path}: {cause}") from error
 
 
-def as_pixels(picture: Picture) -> np.ndarray:
+def as_pixels(picture: ImageLike) -> np.ndarray:
     """Upright RGB pixels of whatever a caller has."""
     if isinstance(picture, str | os.PathLike):
         with reading(picture) as data:
             return decode(data)
     if isinstance(picture, Image.Image):
-        picture = _upright_rgb(picture.copy())
+        try:
+            picture = _upright_rgb(picture.copy())
+        except OSError as error:  # PIL opens a file lazily
+            raise InputError(f"cannot read the image: {error}") from error
     if (
         not isinstance(picture, np.ndarray)
         or picture.dtype != np.uint8

@@ -13,7 +13,7 @@ from curate.curation.align import Alignment, upright
 from curate.curation.columns import FACE
 from curate.curation.geometry import Box
 from curate.errors import InputError
-from curate.files.pixels import Picture, as_pixels, reading
+from curate.files.pixels import ImageLike, as_pixels, reading
 from curate.inference.detect import Photo
 from curate.inference.measure import MeasuredEar, Measurer
 from curate.inference.models import CurationModels, ModelChoice, Runtime, runtime_for
@@ -42,12 +42,12 @@ class Ear:
         return self.reason is None
 
 
-def find_ears(photo: Picture, *, rejected: bool = False, **options: Any) -> list[Ear]:
+def find_ears(photo: ImageLike, *, rejected: bool = False, **options: Any) -> list[Ear]:
     """The kept ears of a file, a PIL image or a uint8 RGB array, best first; with `rejected`, the others too.
 
     `options` are a build's rules, such as `min_size` or `ownership`, its `search_size`, `device` and model folders.
     """
-    settings = validate(FindSettings, options)
+    settings = validate(FindSettings, options).whole()
     measurer = Measurer(_models(settings))
     if isinstance(photo, str | os.PathLike):
         with reading(photo) as data:

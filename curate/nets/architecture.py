@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Layout = Literal["insightface", "adaface"]
+TensorLayout = Literal["insightface", "adaface"]
 VGGS = ("vgg16", "vggear")
 # The blocks in each stage of an IResNet.
 DEPTHS = {
@@ -22,7 +22,7 @@ class Architecture:
     size: tuple[int, int]
     dropout: float = 0.0
     pooling: str = "average"
-    layout: Layout = "insightface"  # of an IResNet's tensors
+    layout: TensorLayout = "insightface"  # of an IResNet's tensors
     feature_layer: str = "fc7"
     embedding: int = 512
     depth: int | None = None

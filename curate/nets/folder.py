@@ -31,6 +31,9 @@ def is_shipped(name: str | Path) -> bool:
 
 
 def is_model(name: str | Path) -> bool:
+    """Whether a start or a teacher is a recogniser, as opposed to a word such as `scratch`, a file or a Hub name."""
+    if str(name) in ("auto", "scratch", "imagenet"):
+        return False
     return is_shipped(name) or Path(name).expanduser().is_dir()
 
 

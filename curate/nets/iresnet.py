@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor, nn
 
-from curate.nets.architecture import DEPTHS, Layout
+from curate.nets.architecture import DEPTHS, TensorLayout
 
 
 class _Block(nn.Module):
@@ -27,7 +27,7 @@ class _Block(nn.Module):
 class IResNetBody(nn.Module):
     """512 maps at stride 16. The AdaFace layout subsamples the first shortcut instead of projecting it."""
 
-    def __init__(self, name: str, layout: Layout = "insightface") -> None:
+    def __init__(self, name: str, layout: TensorLayout = "insightface") -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(3, 64, 3, 1, 1, bias=False)
         self.bn1 = nn.BatchNorm2d(64)
@@ -47,7 +47,9 @@ class IResNetBody(nn.Module):
 
 
 class IResNet(IResNetBody):
-    def __init__(self, name: str, size: tuple[int, int], dropout: float = 0.0, layout: Layout = "insightface") -> None:
+    def __init__(
+        self, name: str, size: tuple[int, int], dropout: float = 0.0, layout: TensorLayout = "insightface"
+    ) -> None:
         super().__init__(name, layout)
         self.dropout = nn.Dropout(dropout)
         self.fc = nn.Linear(512 * math.ceil(size[0] / 16) * math.ceil(size[1] / 16), 512)

@@ -30,7 +30,7 @@ def record(dataset: fo.Dataset, ear_ids: Iterable[str], word: str) -> int:
     if not ears:
         return 0
     said = {"decision": "" if word in _SIDES else word, "side": word if word in _SIDES else ""}
-    decisions.record(Run(dataset.info["run"]), pd.DataFrame(ears.values()).assign(**said))
+    decisions.append(Run(dataset.info["run"]), pd.DataFrame(ears.values()).assign(**said))
     for ear_id, ear in ears.items():
         shown = _shown(ear, word)
         label = status(shown["verdict"], shown["side"])

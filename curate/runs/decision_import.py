@@ -44,7 +44,7 @@ def import_csv(run: Run, path: Path) -> int:
         if clashes.any():
             raise InputError(f"{path}, line {clashes.idxmax()}: another line gives this ear a different {column}")
     hashes = run.rows(IMAGES, lines.photo, ["perceptual_hash"]).perceptual_hash
-    decisions.record(run, lines.assign(perceptual_hash=lines.photo.map(hashes)))
+    decisions.append(run, lines.assign(perceptual_hash=lines.photo.map(hashes)))
     return len(lines)
 
 

@@ -62,7 +62,7 @@ def _one_after_another(times: pd.Series) -> pd.Series:
     return (times - ticks).cummax() + ticks
 
 
-def record(run: Run, lines: pd.DataFrame) -> None:
+def append(run: Run, lines: pd.DataFrame) -> None:
     """Add lines, which have every column but `time`, as the newest. They are on disk when this returns."""
     with locked(run, ".decisions.lock", wait=60):
         every = pd.concat([read(run), lines.assign(time=pd.Timestamp.now("UTC"))[COLUMNS]], ignore_index=True)

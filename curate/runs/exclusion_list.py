@@ -19,7 +19,7 @@ PICTURES = "excluded_pictures.json"
 _MOST_SUGGESTIONS = 20
 
 
-class Picture(NamedTuple):
+class ExcludedPhoto(NamedTuple):
     """A photo that was excluded, known by its content so that it stays out under another name."""
 
     removal: Removal  # in its loose form
@@ -33,7 +33,7 @@ class ExclusionList:
 
     lines: list[str]
     understood: dict[str, list[Removal]]  # by line
-    pictures: set[Picture]
+    pictures: set[ExcludedPhoto]
     unmatched: list[str]  # the lines that name nothing now
     subjects: set[str]  # all that the run has
 
@@ -95,7 +95,7 @@ class ExclusionList:
         return by_subject
 
     @cached_property
-    def _pictures_by_content(self) -> dict[str, list[Picture]]:
+    def _pictures_by_content(self) -> dict[str, list[ExcludedPhoto]]:
         by_content = defaultdict(list)
         for picture in self.pictures:
             by_content[picture.content_hash].append(picture)
@@ -115,7 +115,7 @@ class ExclusionList:
             if picture.subject == subject or picture.subject not in self.subjects
         ]
 
-    def _pictures_of(self, excluded: pd.DataFrame) -> set[Picture]:
+    def _pictures_of(self, excluded: pd.DataFrame) -> set[ExcludedPhoto]:
         """Each of these photos with each removal that takes it or a copy of it."""
         excluded, names = excluded.reset_index(drop=True), Names(excluded)
         every = (removal for removals in self.understood.values() for removal in removals)
@@ -123,15 +123,15 @@ class ExclusionList:
         copies = excluded.groupby(["folder", "copy_group"]).indices
         subjects, groups, contents = (excluded[name].tolist() for name in ("folder", "copy_group", "content_hash"))
         return {
-            Picture(removal, subjects[copy], contents[copy])
+            ExcludedPhoto(removal, subjects[copy], contents[copy])
             for row, removal in causes + self._remembered(excluded)
             for copy in copies.get((subjects[row], groups[row]), [row])
             if isinstance(contents[copy], str)
         }
 
 
-def _stored_pictures(run: Run, record: RunRecord, understood: dict[str, list[Removal]]) -> set[Picture]:
+def _stored_pictures(run: Run, record: RunRecord, understood: dict[str, list[Removal]]) -> set[ExcludedPhoto]:
     if record.understood is not None:
         stored = json.loads(run.read(PICTURES)) if run.exists(PICTURES) else []
-        return {Picture(Removal(*removal), subject, content) for removal, subject, content in stored}
-    return {Picture(*each) for each in migration.excluded_pictures(run, record, understood)}
+        return {ExcludedPhoto(Removal(*removal), subject, content) for removal, subject, content in stored}
+    return {ExcludedPhoto(*each) for each in migration.excluded_pictures(run, record, understood)}

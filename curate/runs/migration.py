@@ -3,21 +3,21 @@
 import pandas as pd
 
 from curate.curation.removals import Names, Removal, understand
-from curate.runs.record import DecidedRecord, Layout, RunRecord
+from curate.runs.record import DecidedRecord, RecordedLayout, RunRecord
 from curate.runs.run import IMAGES, Run
 from curate.sources import archives
 
 
-def layout_of(run: Run, record: RunRecord) -> Layout:
+def layout_of(run: Run, record: RunRecord) -> RecordedLayout:
     """The path of any photo shows it."""
     if record.source != "folder" or record.as_released or not record.root:
-        return Layout()
+        return RecordedLayout()
     photo = run.rows(IMAGES, [0], ["path", "source_split", "folder", "file_img"]).iloc[0]
     above = photo.path.removesuffix(photo.file_img).split("/")[:-1]
     if above[-1:] == [photo.folder]:
         above = above[: -1 if pd.isna(photo.source_split) else -2]
     root_name = record.root.rpartition("/")[2]
-    return Layout(wrappers=tuple(above), loose_subject=archives.stem(root_name) or root_name)
+    return RecordedLayout(wrappers=tuple(above), loose_subject=archives.stem(root_name) or root_name)
 
 
 def understood_lines(record: RunRecord, names: Names) -> dict[str, list[Removal]]:

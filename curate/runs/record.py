@@ -1,7 +1,7 @@
 """`run.json`: what a run was built from, under which rules, and how far it has got."""
 
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
@@ -44,6 +44,13 @@ class Funnel(TypedDict):
     by_gender: dict[str, GenderYield]
 
 
+class Said(NamedTuple):
+    """The SHA-256 of the two files in which people have their say."""
+
+    decisions: str
+    exclusions: str
+
+
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -51,7 +58,7 @@ class _Record(BaseModel):
         return self.model_validate(dict(self) | changes)
 
 
-class Layout(_Record):
+class RecordedLayout(_Record):
     """How a tree of folders was read."""
 
     wrappers: tuple[str, ...] | None = None
@@ -73,7 +80,7 @@ class RunRecord(_Record):
 
     source: str
     root: str | None  # None for the demo
-    layout: Layout | None = None
+    layout: RecordedLayout | None = None
     limit: int | None
     as_released: bool  # whether the boxes come from a release
     annotations: list[str]  # the SHA-256 of that release's files
@@ -104,4 +111,4 @@ class DecidedRecord(RunRecord):
     unmatched_decisions: int
     unmatched_exclusions: list[str]
     nearest_names: dict[str, str | None] = {}  # by unmatched line
-    applied: list[str]  # the SHA-256 of the decisions file and of the exclusion list behind the verdicts
+    applied: Said  # what is behind the verdicts

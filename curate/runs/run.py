@@ -25,11 +25,19 @@ class Run(Location):
 
     def ears(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """A row for every detection, kept or not."""
-        return self.frame(EARS, columns)
+        return self._table(EARS, columns)
 
     def photos(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """A row for every input file."""
-        return self.frame(IMAGES, columns)
+        return self._table(IMAGES, columns)
+
+    def _table(self, name: str, columns: Sequence[str] | None) -> pd.DataFrame:
+        """For a user to change as they like; `frame` shares Arrow's read-only memory."""
+        wanted = [columns] if isinstance(columns, str) else columns
+        with self.parquet(name) as file:
+            if unknown := [column for column in wanted or () if column not in file.schema_arrow.names]:
+                raise InputError(f"{name} has no column {unknown[0]!r}; it has {', '.join(file.schema_arrow.names)}")
+        return self.frame(name, wanted).copy()
 
     @property
     def funnel(self) -> Funnel:
@@ -62,7 +70,9 @@ class Run(Location):
         try:
             with pa.OSFile(str(Path(self.join(name)))) if self.is_local else self.open(name) as file:
                 yield pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
-        except (pa.ArrowInvalid, FileNotFoundError) as error:
+        except (pa.ArrowInvalid, OSError) as error:
+            if isinstance(error, OSError) and type(error) not in (OSError, FileNotFoundError):
+                raise  # such as no permission; Arrow reports a failed checksum as a plain OSError
             raise CurateError(f"{name} in {self} is missing or damaged; run curate build again to redo it") from error
 
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:

@@ -1,22 +1,27 @@
-"""From a measured photo to its rows in a shard."""
+"""From measured photos to their rows in a shard."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Any
+
+import pyarrow as pa
 
 from curate.curation import crops, masks
 from curate.files.location import printable
 from curate.inference.measure import MeasuredEar, MeasuredPhoto
-
-Row = dict[str, Any]  # by the names of `schema.SHARD`
-
-
-def rows_of(photo: MeasuredPhoto) -> list[Row]:
-    """A row for each ear, with its photo's columns; one row without an ear if there is none."""
-    shared = _photo_columns(photo)
-    return [dict(**shared, **_ear_columns(ear, photo)) for ear in photo.ears] or [shared]
+from curate.runs.schema import SHARD
 
 
-def _photo_columns(photo: MeasuredPhoto) -> Row:
+def as_table(photos: Iterable[MeasuredPhoto]) -> pa.Table:
+    """A row for each ear, with its photo's columns; one row without an ear for a photo that has none."""
+    rows = []
+    for photo in photos:
+        shared = _photo_columns(photo)
+        rows += [dict(**shared, **_ear_columns(ear, photo)) for ear in photo.ears] or [shared]
+    return pa.Table.from_pylist(rows, SHARD)
+
+
+def _photo_columns(photo: MeasuredPhoto) -> dict[str, Any]:
     file, decoded = photo.file, photo.decoded
     released_split = file.released[-1].get("split") if file.released and decoded else None
     return {
@@ -36,7 +41,7 @@ def _photo_columns(photo: MeasuredPhoto) -> Row:
     }
 
 
-def _ear_columns(ear: MeasuredEar, photo: MeasuredPhoto) -> Row:
+def _ear_columns(ear: MeasuredEar, photo: MeasuredPhoto) -> dict[str, Any]:
     found, decoded = ear.found, photo.decoded
     assert decoded is not None
     name = "/".join(map(str, (*photo.file.place, *found.box)))

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -38,10 +37,6 @@ def write(run: Run, name: str, table: pa.Table) -> None:
         write_page_checksum=True,
     )
     run.write(f"{FOLDER}/{name}.parquet", buffer.getvalue().to_pybytes())
-
-
-def from_rows(rows: list[dict[str, Any]]) -> pa.Table:
-    return pa.Table.from_pylist(rows, SHARD)
 
 
 def read(run: Run, name: str, columns: Sequence[str] | None = None) -> pa.Table:
@@ -99,4 +94,5 @@ def erase(run: Run, name: str, paths: Collection[str]) -> None:
     if all(row["erased"] for row in read(run, name, ["path", "erased"]).to_pylist() if row["path"] in paths):
         return
     blank = {"crop": None, "mask": None, "thumbnail": None, "erased": True}
-    write(run, name, from_rows([row | blank if row["path"] in paths else row for row in read(run, name).to_pylist()]))
+    rows = [row | blank if row["path"] in paths else row for row in read(run, name).to_pylist()]
+    write(run, name, pa.Table.from_pylist(rows, SHARD))

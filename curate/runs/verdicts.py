@@ -17,7 +17,7 @@ from curate.errors import InputError
 from curate.runs import decisions, erasing, exclusion_file, schema
 from curate.runs.exclusion_list import ExclusionList
 from curate.runs.funnel import count_funnel
-from curate.runs.record import DecidedRecord, RunRecord, State
+from curate.runs.record import DecidedRecord, RunRecord, Said, State
 from curate.runs.report import write_report
 from curate.runs.run import EARS, IMAGES, UNMATCHED, Run
 
@@ -55,13 +55,13 @@ def decide(
 
     Whatever can be refused is refused before the first write.
     """
-    decisions_digest, exclusions_digest = what_people_said(run)
+    applied = what_people_said(run)
     judgement = _judge(run, record, to_exclude)
     _log_moves(judgement.photos_before if splits_before is None else splits_before, judgement.photos)
 
     if to_exclude:
         exclusion_file.add(run, to_exclude)
-        _, exclusions_digest = what_people_said(run)
+        applied = applied._replace(exclusions=what_people_said(run).exclusions)
     to_erase = erasing.paths_by_shard(run, judgement.photos, judgement.listed)
     record = judgement.listed.remember(run, record, judgement.photos)
     record = record.replace(state=State.DECIDING, erased_shards=sorted(to_erase))
@@ -71,16 +71,17 @@ def decide(
         erasing.erase_review_leftovers(run)
     _write_tables(run, judgement)
 
-    decided = _decided(record, judgement, applied=[decisions_digest, exclusions_digest])
+    decided = _decided(record, judgement, applied)
     write_report(run, decided, judgement.ears)
     run.write_record(decided)
     return decided
 
 
-def what_people_said(run: Run) -> list[str]:
-    """The digests of the decisions file and of the exclusion list."""
-    files = (decisions.FILE, exclusion_file.FILE)
-    return [hashlib.sha256(run.read(name) if run.exists(name) else b"").hexdigest() for name in files]
+def what_people_said(run: Run) -> Said:
+    def digest(name: str) -> str:
+        return hashlib.sha256(run.read(name) if run.exists(name) else b"").hexdigest()
+
+    return Said(digest(decisions.FILE), digest(exclusion_file.FILE))
 
 
 def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str]) -> _Judgement:
@@ -155,7 +156,7 @@ def _replace_columns(run: Run, name: str, wanted: pa.Schema, columns: pd.DataFra
             writer.write_table(schema.conform(batch, wanted))
 
 
-def _decided(record: RunRecord, judgement: _Judgement, applied: list[str]) -> DecidedRecord:
+def _decided(record: RunRecord, judgement: _Judgement, applied: Said) -> DecidedRecord:
     outcome = {
         "state": State.COMPLETE,
         "funnel": count_funnel(judgement.ears, judgement.photos),

@@ -13,6 +13,7 @@ import pandas as pd
 from curate.errors import InputError
 from curate.evaluation.settings import VerifySettings
 from curate.files import outputs
+from curate.files.location import Location
 from curate.options import overridden, read_recipe, validate
 from curate.training.experiment_settings import ExperimentRecipe, ExperimentSettings
 from curate.training.train_settings import TrainSettings
@@ -75,7 +76,7 @@ def _digest(values: dict[str, Any]) -> str:
 def run_experiment(settings: ExperimentSettings) -> pd.DataFrame:
     """Do what is not yet done, write `trials.csv` and `table.csv`, and return the table."""
     recipe, trials = plan(settings)
-    from curate.ear_sets.opening import Split, open_set
+    from curate.ear_sets.resolving import Split, open_set
     from curate.evaluation.verification import verify
     from curate.training.recogniser.ear_store import fingerprint
     from curate.training.recognition import train_recogniser
@@ -86,7 +87,17 @@ def run_experiment(settings: ExperimentSettings) -> pd.DataFrame:
     states: dict[tuple[Any, ...], str] = {}
 
     def state(specs: tuple[str, ...], split: Split, final: bool, train: TrainSettings) -> str:
-        key = (specs, split, final, train.size, train.aligned, train.padding, train.aligner, train.side)
+        key: tuple[Any, ...] = (
+            specs,
+            split,
+            final,
+            train.size,
+            train.aligned,
+            train.padding,
+            train.aligner,
+            train.side,
+        )
+        key += (train.teacher, train.recuts)
         if key not in states:
             states[key] = fingerprint([open_set(spec, split, final) for spec in specs], train)
         return states[key]
@@ -116,9 +127,9 @@ def run_experiment(settings: ExperimentSettings) -> pd.DataFrame:
         results = pd.read_csv(trial.verify.out / "results.csv", dtype={"dataset": str})
         rows.append(results.assign(cell=trial.cell, seed=trial.seed, **held_out))
     every = pd.concat(rows, ignore_index=True).set_index(["cell", "seed"]).reset_index()
-    every.to_csv(folder / "trials.csv", index=False)
+    Location(folder).write("trials.csv", every.to_csv(index=False).encode())
     table = tabulate(every, recipe)
-    table.to_csv(folder / "table.csv")
+    Location(folder).write("table.csv", table.to_csv().encode())
     return table
 
 

@@ -25,7 +25,7 @@ from curate.training.crop_models.samples import CropSamples
 from curate.training.detector import compact
 from curate.training.detector.loss import DetectorObjective
 from curate.training.fit_settings import FitSettings
-from curate.training.labelled_sets import LURE_SCORE, SplitSet, find_lures, read_set
+from curate.training.labelled_sets import LURE_SCORE, SplitSet, find_lures, read_labelled
 from curate.training.loop import Draw, Objective, Schedule, train
 from curate.training.model_output import claimed
 
@@ -45,7 +45,7 @@ def _fit(settings: FitSettings) -> None:
     def teacher(sizes: tuple[int, ...], min_score: float = LURE_SCORE) -> Detector:
         return load_detector(settings.teacher, sizes, min_score=min_score)
 
-    sets = [read_set(entry, settings.data, teacher) for entry in settings.sets]
+    sets = [read_labelled(entry, settings.data, teacher) for entry in settings.sets]
     for split in sets:
         ears = sum(ear.trust > 0 for photo in split.train for ear in photo.ears)
         log.info(

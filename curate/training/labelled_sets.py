@@ -34,7 +34,7 @@ def lot(path: Path) -> float:
     return int.from_bytes(hashlib.sha256(path.stem.encode()).digest()[:4]) / 2**32
 
 
-def read_set(entry: TrainingSet, data: Path, teacher: DetectorAt) -> SplitSet:
+def read_labelled(entry: TrainingSet, data: Path, teacher: DetectorAt) -> SplitSet:
     images, labels = data / entry.images, data / (entry.labels or "")
     photos: Iterable[LabelledPhoto]
     if entry.format == "masks":

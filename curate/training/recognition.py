@@ -19,6 +19,7 @@ from curate.ear_sets.ear_set import EarSet
 from curate.errors import CurateError
 from curate.evaluation.ear_model import EarModel
 from curate.evaluation.overlap import Provenance
+from curate.files.location import Location
 from curate.nets import zoo
 from curate.nets.architecture import VGGS
 from curate.nets.folder import CONFIG, WEIGHTS, ModelFolder, is_model, packaged
@@ -29,7 +30,7 @@ from curate.training.loop import Schedule, train
 from curate.training.model_output import claimed
 from curate.training.recogniser import classes, ear_store, validation
 from curate.training.recogniser.default_recipe import with_default_recipe
-from curate.training.recogniser.distillation import DistillationObjective, at_width
+from curate.training.recogniser.distillation import DistillationObjective, at_width, turned_towards
 from curate.training.recogniser.ear_store import EarStore
 from curate.training.recogniser.identity_loss import IdentityObjective
 from curate.training.recogniser.inputs import open_inputs
@@ -38,6 +39,8 @@ from curate.training.recogniser.samples import Samples
 from curate.training.train_settings import TrainSettings
 
 log = logging.getLogger(__name__)
+
+_EARS_TO_TURN_BY = 2000
 
 
 def train_recogniser(settings: TrainSettings) -> dict[str, float]:
@@ -67,8 +70,9 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
             ear_store.remove(settings)
             raise
         if figures is not None:
-            _save(net, settings, _provenance(sets, ears, inherited), figures)
+            model = _save(net, settings, _provenance(sets, ears, inherited), figures)
             ear_store.remove(settings)  # a model folder is passed around, and must hold no crops
+            _write_graphs(model, settings)
     return figures or {}
 
 
@@ -80,6 +84,9 @@ def _teach(
     objective: RecogniserObjective
     if settings.teacher:
         objective, targets = DistillationObjective(net, settings), at_width(np.stack(taught.target), net.top_width)
+        if knows_ears and settings.backbone not in VGGS:  # or it would first have to unlearn its own directions
+            some = np.arange(0, len(taught), math.ceil(len(taught) / _EARS_TO_TURN_BY))
+            targets = turned_towards(targets, targets[some], validation.embed(net, store, taught.index[some]))
     else:
         has_centres = knows_ears and settings.loss == "arcface" and settings.backbone not in VGGS
         centres = partial(validation.class_centres, net, store, taught) if has_centres else None
@@ -96,7 +103,7 @@ def _teach(
     figures: dict[str, float] = {}
 
     def validate(trained: RecogniserObjective) -> dict[str, float]:
-        figures.update(validation.validate(trained, store, ears))
+        figures.update(validation.held_out_figures(trained, store, ears))
         return figures
 
     recipe = settings.model_dump_json(
@@ -110,7 +117,8 @@ def _teach(
 
 
 def _schedule(taught: pd.DataFrame, settings: TrainSettings) -> Schedule:
-    epoch = taught.label.nunique() * settings.balance if settings.balance else len(taught)
+    groups = taught.person if settings.teacher else taught.label
+    epoch = groups.nunique() * settings.balance if settings.balance else len(taught)
     steps = settings.steps or math.ceil(settings.epochs * epoch / settings.batch_size)
     return Schedule(steps=steps, **settings.model_dump(include={field.name for field in fields(Schedule)} - {"steps"}))
 
@@ -134,7 +142,7 @@ def _provenance(sets: list[EarSet], ears: pd.DataFrame, inherited: list[Provenan
     return provenance
 
 
-def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, figures: dict[str, float]) -> None:
+def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, figures: dict[str, float]) -> ModelFolder:
     out = settings.out
     for graph in out.glob("*.onnx"):
         graph.unlink()
@@ -144,7 +152,7 @@ def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, figu
         (out / "aligner").mkdir(exist_ok=True)
         for name in (CONFIG, WEIGHTS, "crop.onnx"):
             shutil.copyfile(aligner / name, out / "aligner" / name)
-    (out / "validation.json").write_text(json.dumps(figures, indent=2) + "\n")
+    Location(out).write("validation.json", json.dumps(figures, indent=2).encode() + b"\n")
     recipe = settings.model_dump(mode="json", exclude={"inputs", "names", "out", "aligner", "side"})
     recipe |= {name: Path(recipe[name]).name for name in ("init", "teacher") if recipe[name]}  # no paths leave
     config = {
@@ -154,8 +162,11 @@ def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, figu
         "padding": settings.padding,
         "recipe": recipe,
     }
-    model = save_model(net, config, out, half=settings.half)
+    return save_model(net, config, out, half=settings.half)
+
+
+def _write_graphs(model: ModelFolder, settings: TrainSettings) -> None:
     if settings.compiled:
         zoo.write_graphs(model, settings.shape)
     if settings.onnx:
-        EarModel(out, "cpu").export_onnx(out / "model.onnx")
+        EarModel(model.path, "cpu").export_onnx(model.path / "model.onnx")

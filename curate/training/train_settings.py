@@ -12,7 +12,10 @@ from curate.options import Settings
 
 
 class TrainSettings(Settings):
-    """Train an ear recogniser. Without --config, the shipped one is fine-tuned."""
+    """Train an ear recogniser. Without --config, the shipped one is fine-tuned, with the defaults shown here.
+
+    With --teacher, another --backbone or another --init, the command takes another recipe, and names it.
+    """
 
     alternatives = ({"epochs", "steps"}, {"balance", "most_per_class"})
 

@@ -31,7 +31,7 @@ def test_a_decision_follows_a_moved_box_or_is_reported(run, people, tmp_path):
     rejected = ears_of(run).query("kept and side == 'left'")[:10]
     decide(run, tmp_path, rejected.assign(decision="reject")[["ear_id", "decision"]].to_csv())
     lost = decisions.read(Run(run))[:1].assign(x=0, x2=9, ear_id="e0")
-    decisions.record(Run(run), lost)
+    decisions.append(Run(run), lost)
     printed = curate("build", "--root", people, "--out", run, "--search-size", 288)
     now = ears_of(run).query("reason == 'review'")
     assert (
@@ -97,7 +97,7 @@ def test_exclusion_erases_crops_sticks_and_can_be_lifted(run, people, finished, 
 def test_sorting_the_file_changes_no_verdict_and_loses_no_note(run, tmp_path):
     ear, other = ears_of(run).query("kept").ear_id[:2]
     for word in ("reject", "undo", "reject", "keep"):
-        decisions.record(Run(run), lines_for(run, [ear], decision=word))
+        decisions.append(Run(run), lines_for(run, [ear], decision=word))
     table = pd.read_csv(run / "decisions.csv", dtype=str).assign(note="=mine")
     table.sort_values("decision").to_csv(run / "decisions.csv", index=False, sep=";")
     decide(run, tmp_path, f"ear_id,decision\n{other},reject")

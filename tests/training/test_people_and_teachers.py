@@ -13,7 +13,7 @@ from curate.evaluation.ear_model import EarModel
 from curate.nets.architecture import Architecture
 from curate.nets.recogniser import Recogniser
 from curate.training.recogniser.classes import chances
-from curate.training.recogniser.distillation import at_width
+from curate.training.recogniser.distillation import at_width, turned_towards
 from curate.training.train_settings import TrainSettings
 from tests.kit import CLONE, curate, face, save, variant
 
@@ -69,6 +69,19 @@ def test_names_files(tmp_path, text):
     assert read_names(tmp_path / "names", ["007", "008"]) == {"007": "Ann Lee, Jr."}
     with pytest.raises(InputError, match="names none"):
         read_names(tmp_path / "names", ["ann"])
+
+
+@pytest.mark.parametrize("text", ["id,name\n1,Ann Lee\n2,Bo Kim", "Name\nAnn Lee", "1 Ann Lee\n2 Bo Kim"])
+def test_a_table_is_not_taken_for_a_numbered_list(tmp_path, text):
+    (tmp_path / "names").write_text(text)
+    with pytest.raises(InputError, match="seems to be a table"):
+        read_names(tmp_path / "names", ["001", "002"])
+
+
+def test_targets_are_turned_to_a_students_own_directions():
+    own = np.random.default_rng(0).normal(size=(50, 8)).astype(np.float32)
+    targets = at_width(own, 8)
+    assert np.allclose(turned_towards(targets, targets[:20], own[:20]), own, atol=1e-4)
 
 
 def test_names_from_identity_meta(people):

@@ -16,7 +16,8 @@ def divide(ears: pd.DataFrame, settings: TrainSettings) -> pd.DataFrame:
     ears = ears.assign(part=TAUGHT)
     photos = ears.groupby("person").picture.transform("nunique")
     ears.loc[photos < settings.min_photos, "part"] = TOO_FEW_PHOTOS
-    ears.loc[ears.person.isin(_held_out(ears[ears.part == TAUGHT], settings)), "part"] = HELD_OUT_PERSON
+    can_validate = (ears.part == TAUGHT) & ((photos > 1) | (settings.teacher is None))  # not ears without a label
+    ears.loc[ears.person.isin(_held_out(ears[can_validate], settings)), "part"] = HELD_OUT_PERSON
 
     taught = ears[ears.part == TAUGHT]
     classes = taught.groupby(["person", "side"] if settings.classes == "subject-side" else "person")

@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 _SHAPE_THE_WEIGHTS = ("backbone", "pooling", "depth", "cell_width", "embedding", "one_way")
 _FIT_ONE_BACKBONE = ("size", "freeze", "pooling", "depth", "cell_width", "embedding", "one_way")
 _EPOCHS_FROM_IMAGENET = 14
+_RATE_FROM_SCRATCH = 1e-3
 
 
 class Recipe(NamedTuple):
@@ -29,7 +30,7 @@ def with_default_recipe(settings: TrainSettings) -> TrainSettings:
     recipe = default_recipe(given)
     log.info(f"using the recipe pipelines/{recipe.name}")
     values = overridden(TrainSettings, recipe.values, given)
-    return validate(TrainSettings, dict(validate(TrainSettings, values)))
+    return validate(TrainSettings, values).whole()
 
 
 def default_recipe(given: dict[str, Any]) -> Recipe:
@@ -46,6 +47,8 @@ def default_recipe(given: dict[str, Any]) -> Recipe:
     if _is_the_papers_network(given):
         return _read("arcface-gpu.toml", {})
     name, values = _read("arcface-cpu.toml", given)
+    if start == "scratch":  # the recipe's care is for weights that already know something
+        values |= {"freeze": 0, "learning_rate": _RATE_FROM_SCRATCH, "head_rate": 1}
     return Recipe(name, overridden(TrainSettings, values, {"epochs": _EPOCHS_FROM_IMAGENET}))
 
 
@@ -67,6 +70,6 @@ def _network_of(model: ModelFolder) -> dict[str, Any]:
 
 
 def _is_the_papers_network(given: dict[str, Any]) -> bool:
-    """An IResNet on a GPU: asked for by name, or implied by a face checkpoint."""
-    from_checkpoint = "backbone" not in given and given.get("init", "auto") not in ("auto", "scratch", "imagenet")
-    return (from_checkpoint or given.get("backbone") in DEPTHS) and given.get("device") != "cpu" and gpu_count() > 0
+    """An IResNet on a GPU: asked for by name, or implied by a face checkpoint or by a start from scratch."""
+    is_implied = "backbone" not in given and given.get("init", "auto") not in ("auto", "imagenet")
+    return (is_implied or given.get("backbone") in DEPTHS) and given.get("device") != "cpu" and gpu_count() > 0

@@ -8,8 +8,8 @@ import pandas as pd
 
 from curate.ear_sets.ear_set import EarSet
 from curate.ear_sets.names import read_names
-from curate.ear_sets.opening import open_set
 from curate.ear_sets.people import identities, people
+from curate.ear_sets.resolving import open_set
 from curate.errors import InputError
 from curate.training.train_settings import TrainSettings
 

@@ -19,7 +19,7 @@ _EARS_PER_CENTRE = 6
 _BATCH = 32
 
 
-def validate(objective: RecogniserObjective, store: EarStore, ears: pd.DataFrame) -> dict[str, float]:
+def held_out_figures(objective: RecogniserObjective, store: EarStore, ears: pd.DataFrame) -> dict[str, float]:
     figures: dict[str, float] = {}
     shuffled = ears.sample(frac=1, random_state=0)
     strangers = shuffled[shuffled.part == HELD_OUT_PERSON].groupby("person").head(_MOST_EARS_PER_PERSON)

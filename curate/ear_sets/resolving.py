@@ -40,6 +40,11 @@ def open_set(spec: str, split: Split, final: bool = False, labelled: bool = True
         return _of_run(name, where, split, final)
     root = Path(where).expanduser().resolve()
     family, table = reading.read_set(name, root, training=split == "train", labelled=labelled)
+    if family == "uerc" and split == "all":
+        parts = [reading.read_set(name, root, training=True, labelled=labelled)[1], table]
+        table = pd.concat(parts).drop_duplicates("path", ignore_index=True)
+    elif family == "uerc" and split == "val":
+        raise InputError(f"{where} is UERC, which has no val split")
     origin = family if family != "folder" else _origin(root.as_posix())
     test_subjects = _only_in_test(table.subject, table.split)
     table = _with_people(_of_split(table, split, where).assign(picture=table.path), origin)

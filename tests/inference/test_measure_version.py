@@ -13,7 +13,7 @@ MEASURING = [
     "runs/shard_rows.py",
 ]
 HASHING = ("curation/duplicates.py", ["thumbnail", "perceptual_hash"])
-KNOWN = (1, "a4b7b1bdd1a21f29")
+KNOWN = (1, "557be924b587f638")
 
 
 def statements(path, only=None):

@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from curate.curation.align import Alignment
 from curate.curation.prepare import to_size, turn_upright
-from curate.ear_sets.opening import Split, open_set
+from curate.ear_sets.resolving import Split, open_set
 from curate.errors import InputError
 from curate.inference.aligner import Aligner
 from curate.inference.models import load_aligner
