@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -30,13 +31,18 @@ def _is_full_name(words: list[str]) -> bool:
     return all(word.isalpha() for word in letters) and sum(len(word) > 1 for word in letters) > 1
 
 
-def people(table: pd.DataFrame, names: dict[str, str]) -> pd.Series:
-    """A key for each ear's person: their name, if `names` has it by subject or the subject is one, else `identity`."""
+def people(table: pd.DataFrame, names: dict[str, str], known: Iterable[str] = ()) -> pd.Series:
+    """A key for each ear's person: their name, if `names` has it by subject or the subject is one, else `identity`.
+
+    A single word, such as Eminem, is taken for a name only if it is among the `known` ones.
+    """
+    known_keys = set(map(_name_key, known))
 
     def person(subject: str, identity: str) -> str:
         if name := names.get(subject):
             return _name_key(name)
-        return _name_key(subject) if identity.startswith("name/") else identity
+        is_a_name = identity.startswith("name/") or _name_key(subject) in known_keys
+        return _name_key(subject) if is_a_name else identity
 
     subjects = table.drop_duplicates("subject")
     return table.subject.map({row.subject: person(row.subject, row.identity) for row in subjects.itertuples()})

@@ -35,14 +35,14 @@ def ear_folder(root, photos_by_subject, first=0):
 
 
 def test_one_person_in_two_sets_is_one_class(tmp_path):
-    news = ear_folder(tmp_path / "news", {"George_W_Bush": 2, "Penelope_Cruz": 2, "Ann_Other": 2})
-    numbered = ear_folder(tmp_path / "numbered", {"001": 2, "002": 2, "003": 2}, first=100)
-    (tmp_path / "names.txt").write_text("George W. Bush\nSome One\nPenélope Cruz\n", encoding="utf-8")
+    news = ear_folder(tmp_path / "news", {"George_W_Bush": 2, "Penelope_Cruz": 2, "Pele": 2})
+    numbered = ear_folder(tmp_path / "numbered", {"001": 2, "002": 2, "003": 2, "004": 2}, first=100)
+    (tmp_path / "names.txt").write_text("George W. Bush\nSome One\nPenélope Cruz\nPelé\n", encoding="utf-8")
     train = ("train", news, numbered, *TINY, *ALL_TAUGHT, "--steps", 1)
-    assert "12 ears in 6 classes" in curate(*train, "--out", tmp_path / "apart")
+    assert "14 ears in 7 classes" in curate(*train, "--out", tmp_path / "apart")
     printed = curate(*train, "--names", f"{numbered}={tmp_path}/names.txt", "--out", tmp_path / "merged")
-    assert "12 ears in 4 classes" in printed
-    assert "2 people are in more than one input" in printed
+    assert "14 ears in 4 classes" in printed
+    assert "3 people are in more than one input" in printed
     assert "Some One" not in (tmp_path / "merged/config.json").read_text()
 
     elsewhere = ear_folder(tmp_path / "elsewhere", {"Some_One": 2, "No_One": 2}, first=200)

@@ -18,16 +18,22 @@ log = logging.getLogger(__name__)
 
 def open_inputs(settings: TrainSettings) -> list[EarSet]:
     """Whoever is in one input's test split is left out of the other inputs too."""
-    name_files = _name_files(settings)
+    opened = {
+        spec: open_set(spec, split="train", final=settings.final, labelled=not settings.teacher)
+        for spec in dict.fromkeys(settings.inputs)
+    }
+    names = {
+        spec: read_names(path, [*opened[spec].table.subject.unique(), *opened[spec].test_subjects])
+        for spec, path in _name_files(settings).items()
+    }
+    every_name = [name for by_subject in names.values() for name in by_subject.values()]
     sets, tested = [], set()
-    for spec in dict.fromkeys(settings.inputs):
-        ears = open_set(spec, split="train", final=settings.final, labelled=not settings.teacher)
-        subjects = [*ears.table.subject.unique(), *ears.test_subjects]
-        names = read_names(name_files[spec], subjects) if spec in name_files else {}
-        sets.append(replace(ears, table=ears.table.assign(person=people(ears.table, names))))
+    for spec, ears in opened.items():
+        own_names = names.get(spec, {})
+        sets.append(replace(ears, table=ears.table.assign(person=people(ears.table, own_names, every_name))))
         test = pd.DataFrame({"subject": ears.test_subjects}, dtype="str")
         test["identity"] = identities(test.subject, ears.origin)
-        tested |= {*test.identity, *people(test, names)}
+        tested |= {*test.identity, *people(test, own_names, every_name)}
     _one_person_per_identity(sets)
     return _without(tested, sets)
 
