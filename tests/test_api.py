@@ -149,7 +149,6 @@ EXAMPLES = {page: re.findall(r"(?s)```python\n(.*?)```", page.read_text()) for p
 def test_the_python_examples_of_the_docs_run(page, people, finished, tmp_path):
     (tmp_path / "runs").mkdir()
     (tmp_path / "runs/vggface2").symlink_to(finished)
-    (tmp_path / "runs/model").symlink_to(TINY_MODEL)
     for number, name in enumerate(["first.jpg", "second.jpg", "photos/ann/1.jpg", "photos/bo/1.jpg"]):
         save(read_pixels(people / f"train/007/000{number}_01.jpg"), tmp_path / name)
     for name, ear in zip(["a.png", "b.png"], find_ears(face()), strict=True):

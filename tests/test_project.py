@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from curate import find_ears
 from curate.__main__ import COMMANDS
 from curate.curation.columns import REASONS
 from curate.engine.settings import BuildSettings
@@ -14,7 +15,7 @@ from curate.options import read_recipe, validate
 from curate.runs import schema
 from curate.training.fit_settings import FitSettings
 from curate.training.train_settings import TrainSettings
-from tests.kit import CLONE, curate, ears_of
+from tests.kit import CLONE, curate, ears_of, face, files_of, save
 
 KINDS = {"detect": "detector", "ear-classifier": "ear-classifier", "side": "side", "aligner": "aligner"}
 RECIPES = sorted([*CLONE.glob("pipelines/*.toml"), *CLONE.glob("models/*/*.toml")])
@@ -95,16 +96,24 @@ def test_the_docs_name_only_options_and_files_that_exist():
         assert (
             set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", text)) - set(re.findall(r"--[a-z-]+", helps)) <= of_other_tools
         ), page
+        for target, anchor in re.findall(r"]\((?!http)([^)#]*)#([^)]+)\)", text):
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / target if target else page).read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
+                page,
+                anchor,
+            )
         assert [link for link in re.findall(r"]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == [], (
             page
         )
 
 
 def test_the_shipped_models_are_small():
-    assert sum(path.stat().st_size for path in CLONE.glob("models/*/*")) < 30e6
+    sizes = {folder.name: sum(map(len, files_of(folder).values())) for folder in CLONE.glob("models/*/")}
+    assert sizes.pop("shipped") < 50e6
+    assert sum(sizes.values()) < 30e6
 
 
-def test_the_wheel_runs_the_demo_outside_the_clone(tmp_path):
+def test_the_wheel_builds_compares_and_trains_offline_outside_the_clone(tmp_path):
     ignored = shutil.ignore_patterns(".*", "runs", "data", "build", "tests", "*.egg-info", "__pycache__")
     shutil.copytree(CLONE, tmp_path / "source", ignore=ignored)
     subprocess.run(
@@ -134,3 +143,16 @@ def test_the_wheel_runs_the_demo_outside_the_clone(tmp_path):
         env={"PYTHONPATH": str(tmp_path / "site")},
     )
     assert ears_of(tmp_path / "site/runs/demo").kept.any()
+
+    for number, crop in enumerate(ear.crop for ear in find_ears(face()) for _ in range(2)):
+        save(crop[number:], tmp_path / f"ears/{number % 2}/{number}.png")
+    script = (
+        "import curate; assert 'site' in curate.__file__; "
+        "print(curate.EarModel().compare('../ears/0/0.png', '../ears/1/1.png')); "
+        "curate.train_recogniser(curate.TrainSettings(inputs='../ears', out='../model', steps=1, batch_size=2))"
+    )
+    offline = {"PYTHONPATH": str(tmp_path / "site"), "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-cache")}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "site", env=offline, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    assert float(done.stdout) > 0.8
+    assert (tmp_path / "model/weights.safetensors").exists()

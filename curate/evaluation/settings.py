@@ -13,7 +13,7 @@ class VerifySettings(Settings):
     """Score a recogniser on benchmarks."""
 
     model: Path = Path(SHIPPED)
-    """shipped, shipped-small, or a model folder from curate train."""
+    """shipped, or a model folder from curate train."""
     dataset: tuple[str, ...] = Field(min_length=1)
     """NAME=PATH. awe, awex, ami, earvn, uerc and iitd are read in their own layouts; under any other name,
     PATH is a folder per subject, a manifest CSV, or a run, whose test split is scored. Repeatable."""

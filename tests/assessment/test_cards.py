@@ -1,9 +1,11 @@
 import json
 import re
+import shutil
 
+import pandas as pd
 import pytest
 
-from tests.kit import CLONE, curate
+from tests.kit import CLONE, curate, save, variant
 
 
 def test_the_shipped_side_classifier_and_aligner_on_the_benchmarks(data, tmp_path):
@@ -25,3 +27,28 @@ def test_the_shipped_detector_and_ear_classifier_hold_their_cards_figures(data, 
     )
     passing = int(figures["awe-w found ears that pass the ear classifier"].partition("/")[0])
     assert passing == pytest.approx(int(re.search(r"that pass 0.8 \| (\d+)", classifier)[1]), abs=3)
+
+
+def test_the_shipped_recogniser_holds_its_cards_figures(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "awe: cross-dataset" in curate("verify", "--dataset", f"awe={data}/awe", "--no-report")
+    found = pd.read_csv("runs/shipped-verification/results.csv").set_index("protocol").loc["same_side"]
+    card = (CLONE / "models/shipped/README.md").read_text()
+    auc, fnmr = (float(re.search(rf"\| AWE {name} \| ([\d.]+)", card)[1]) for name in ("AUC", "FNMR at FMR 1%"))
+    assert found.auc == pytest.approx(auc, abs=0.001)
+    assert found.fnmr_at_fmr_1 == pytest.approx(fnmr, abs=0.005)
+
+
+def test_the_shipped_recogniser_and_its_offspring_know_their_training_sets(finished, tmp_path):
+    for number, subject in enumerate(["George_W_Bush", "Colin_Powell", "Nobody_Known"] * 2):
+        save(variant(number)[130:220, 255:310], tmp_path / f"news/{subject}/{number}.png")
+    printed = curate("train", tmp_path / "news", "--steps", 1, "--batch-size", 2, "--out", tmp_path / "tuned")
+    assert "inherits the terms (non-commercial research only) and the training people of shipped" in printed
+    assert "start fresh: none" in printed
+    shutil.rmtree(tmp_path / "news/Nobody_Known")
+    sets = ("--dataset", f"news={tmp_path}/news", "--dataset", f"run={finished}", "--no-report")
+    for name, model in (("first", "shipped"), ("second", tmp_path / "tuned")):
+        curate("verify", model, *sets, "--out", tmp_path / name)
+        shared = pd.read_csv(tmp_path / name / "results.csv").groupby("dataset").shared_with_training.first()
+        assert "2 subjects" in shared["news"]
+        assert "their source" in shared["run"]

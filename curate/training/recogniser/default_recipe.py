@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from curate.nets.architecture import DEPTHS, Architecture
 from curate.nets.devices import gpu_count
-from curate.nets.folder import ModelFolder, is_model, packaged
+from curate.nets.folder import SHIPPED, ModelFolder, is_model, packaged
 from curate.options import overridden, read_recipe, validate
 from curate.training.train_settings import TrainSettings
 
@@ -35,7 +35,7 @@ def with_default_recipe(settings: TrainSettings) -> TrainSettings:
 
 def default_recipe(given: dict[str, Any]) -> Recipe:
     """The recipe that suits the `given` settings. Its length always follows the number of ears."""
-    start = str(given.get("init", "auto"))
+    start = str(given.get("init", SHIPPED))
     if given.get("teacher") and not ("init" in given and is_model(start)):
         return _read("distil.toml", given)
     if is_model(start):
