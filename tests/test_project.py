@@ -42,7 +42,7 @@ def test_every_recipe_is_valid(path):
         (kind,) = (kind for word, kind in KINDS.items() if word in f"{path.parent.name}/{path.stem}")
         assert validate(FitSettings, recipe | {"kind": kind, "out": "unused"}).kind == kind
         if recipe.get("backend") != "detectron2":
-            assert any(zoo.create(kind, recipe.get("backbone", "mobilenet")).parameters())
+            assert list(zoo.create(kind, recipe.get("backbone", "mobilenet")).parameters())
     elif "source" in recipe:
         assert validate(BuildSettings, recipe).rules == BuildSettings().rules
     else:
@@ -114,8 +114,10 @@ def test_the_shipped_models_are_small():
 
 
 def test_the_wheel_builds_compares_and_trains_offline_outside_the_clone(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "runs", "data", "build", "tests", "*.egg-info", "__pycache__")
-    shutil.copytree(CLONE, tmp_path / "source", ignore=ignored)
+    for name in ("curate", "models", "pipelines", "annotations"):
+        shutil.copytree(CLONE / name, tmp_path / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(CLONE / name, tmp_path / "source")
     subprocess.run(
         [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path / "site", tmp_path / "source"],
         check=True,
