@@ -6,7 +6,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 import torch
 from distributed import Client
@@ -102,11 +101,21 @@ def test_a_slurm_job_that_ends_is_replaced(tmp_path, monkeypatch):
     assert len((tmp_path / "jobs").read_text().split()) == 2
 
 
+CTRL_C = """
+import os, signal, sys, time
+class Interrupting:
+    def find_spec(self, name, *rest):
+        if name == "LIBRARY" and os.getpid() == os.getpgid(0):  # the driver; like a terminal, it signals the group
+            os.killpg(0, signal.SIGINT)
+            time.sleep(60)
+sys.meta_path.insert(0, Interrupting())
+"""
+
+
 @pytest.mark.parametrize("module", [("curate", "build"), ("curate.build",)])
 @pytest.mark.parametrize("library", ["pydantic_core", "pyarrow"])
 def test_ctrl_c_while_libraries_load(people, tmp_path, module, library):
-    with started(*module, "--root", people, "--out", tmp_path / "run") as driver:
-        wait_for(lambda: any(library in part.path for part in psutil.Process(driver.pid).memory_maps()))
-        os.killpg(driver.pid, signal.SIGINT)
+    (tmp_path / "sitecustomize.py").write_text(CTRL_C.replace("LIBRARY", library))
+    with started(*module, "--root", people, "--out", tmp_path / "run", env={"PYTHONPATH": str(tmp_path)}) as driver:
         printed = driver.communicate(timeout=60)[0]
     assert (driver.returncode, printed) == (130, "interrupted; the same command continues from here\n")
