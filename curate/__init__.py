@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from curate.engine.exporting import export
     from curate.engine.settings import BuildSettings
     from curate.evaluation.ear_model import EarModel
-    from curate.evaluation.settings import VerifySettings
+    from curate.evaluation.settings import OverlapSettings, VerifySettings
+    from curate.evaluation.shared_people import find_shared_people
     from curate.evaluation.verification import verify
     from curate.inference.finding import Ear, find_ears
     from curate.reviewing.session import review
@@ -43,6 +44,7 @@ _HOMES = {
     "ExperimentSettings": "training.experiment_settings",
     "ExportSettings": "engine.export_settings",
     "FitSettings": "training.fit_settings",
+    "OverlapSettings": "evaluation.settings",
     "ReviewSettings": "reviewing.settings",
     "Run": "runs.run",
     "TrainSettings": "training.train_settings",
@@ -52,6 +54,7 @@ _HOMES = {
     "build": "engine.building",
     "export": "engine.exporting",
     "find_ears": "inference.finding",
+    "find_shared_people": "evaluation.shared_people",
     "fit": "training.fitting",
     "open_run": "runs.opening",
     "review": "reviewing.session",
@@ -61,9 +64,9 @@ _HOMES = {
 }
 __all__ = [
     "AssessSettings", "BenchmarkSettings", "BuildSettings", "CurateError", "Ear", "EarDataset", "EarModel",
-    "ExperimentSettings", "ExportSettings", "FitSettings", "InputError", "ReviewSettings", "Run", "TrainSettings",
-    "VerifySettings", "__version__", "assess", "benchmark", "build", "export", "find_ears", "fit", "open_run", "review",
-    "run_experiment", "train_recogniser", "verify",
+    "ExperimentSettings", "ExportSettings", "FitSettings", "InputError", "OverlapSettings", "ReviewSettings", "Run",
+    "TrainSettings", "VerifySettings", "__version__", "assess", "benchmark", "build", "export", "find_ears",
+    "find_shared_people", "fit", "open_run", "review", "run_experiment", "train_recogniser", "verify",
 ]  # fmt: skip
 
 

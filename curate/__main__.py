@@ -11,6 +11,7 @@ COMMANDS = {
     "export": "write a release or a training folder",
     "train": "train an ear recogniser",
     "verify": "score a recogniser on benchmarks",
+    "overlap": "look for a run's subjects in benchmarks",
     "experiment": "train and verify every cell of a table",
     "fit": "train one of the curation models",
     "assess": "measure the curation models on labelled test sets",

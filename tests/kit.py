@@ -138,9 +138,9 @@ def info_of(run):
 
 
 def assert_same_ears(one, other):
-    tables = [
-        ears_of(run).drop(columns=["photo", "shard"]).sort_values("ear_id", ignore_index=True) for run in (one, other)
-    ]
+    """In the columns that `other` has."""
+    columns = ears_of(other).columns.drop(["photo", "shard"])
+    tables = [ears_of(run)[columns].sort_values("ear_id", ignore_index=True) for run in (one, other)]
     for table in tables:
         table["mask"] = table["mask"].str["counts"]
     assert tables[0].kept.sum() > 0

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from curate.evaluation.ear_model import EarModel
+from curate import EarModel, open_run
+from curate.runs import schema
 from tests.kit import CLONE, assert_same_ears, curate, ears_of, face, files_of, images_of, info_of, save, variant
 
 STORED = CLONE / "tests/format_1"
@@ -36,16 +37,33 @@ def test_the_run_exports_its_release_and_is_left_as_it_was(old_run, tmp_path):
     assert files_of(old_run) == files_of(STORED / "run")
 
 
-def test_deciding_again_keeps_its_rules_decisions_and_exclusions(old_run):
-    curate("build", "--out", old_run, "--filter-only")
+def test_it_opens_with_the_later_columns_empty(old_run):
+    ears = open_run(old_run).ears()
+    assert list(ears) == schema.EARS.names
+    assert ears.quality.isna().all()
+    assert not ears.identity_doubtful.any()
+
+
+def test_it_gains_quality_from_its_crops_and_keeps_its_rules_decisions_and_exclusions(old_run, old_photos, tmp_path):
+    assert "--identity" in curate("build", "--out", old_run, "--filter-only", "--workers", 1)
     assert_same_ears(old_run, STORED / "run")
     assert info_of(old_run)["rules"].items() >= info_of(STORED / "run")["rules"].items()
+    assert info_of(old_run)["format_version"] == 2
+    assert (old_run / "decisions.csv").read_bytes() == (STORED / "run/decisions.csv").read_bytes()
+
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--search-size", 192)
+    gained, fresh = (ears_of(run).set_index("ear_id") for run in (old_run, tmp_path / "new"))
+    assert gained.quality.isna().equals(gained.reason == "excluded")
+    assert gained.quality.dropna().to_dict() == pytest.approx(
+        fresh.quality[gained.quality.dropna().index].to_dict(), abs=0.002
+    )
 
 
 def test_it_is_built_on_from_its_moved_photos_without_measuring_them_again(old_run, old_photos):
     curate("build", "--root", old_photos, "--out", old_run, "--workers", 1)
     assert_same_ears(old_run, STORED / "run")
     assert info_of(old_run)["last_build"]["photos_measured"] == images_of(old_run).excluded.sum() == 4
+    assert ears_of(old_run).query("kept").quality.notna().all()
 
 
 def test_a_shard_with_other_columns_is_read_and_kept(old_run, tmp_path):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from curate import find_ears
+from curate import EarModel, find_ears
 from curate.__main__ import COMMANDS
 from curate.curation.columns import REASONS
 from curate.engine.settings import BuildSettings
@@ -17,7 +17,13 @@ from curate.training.fit_settings import FitSettings
 from curate.training.train_settings import TrainSettings
 from tests.kit import CLONE, curate, ears_of, face, files_of, save
 
-KINDS = {"detect": "detector", "ear-classifier": "ear-classifier", "side": "side", "aligner": "aligner"}
+KINDS = {
+    "detect": "detector",
+    "ear-classifier": "ear-classifier",
+    "side": "side",
+    "aligner": "aligner",
+    "quality": "quality",
+}
 RECIPES = sorted([*CLONE.glob("pipelines/*.toml"), *CLONE.glob("models/*/*.toml")])
 
 
@@ -41,10 +47,11 @@ def test_every_recipe_is_valid(path):
     elif "sets" in recipe:
         (kind,) = (kind for word, kind in KINDS.items() if word in f"{path.parent.name}/{path.stem}")
         assert validate(FitSettings, recipe | {"kind": kind, "out": "unused"}).kind == kind
-        if recipe.get("backend") != "detectron2":
+        if kind != "quality" and recipe.get("backend") != "detectron2":
             assert list(zoo.create(kind, recipe.get("backbone", "mobilenet")).parameters())
     elif "source" in recipe:
-        assert validate(BuildSettings, recipe).rules == BuildSettings().rules
+        cleaning = dict.fromkeys(["ownership", "duplicates", "identity"], path.stem != "vggface-ear")
+        assert validate(BuildSettings, recipe).rules == BuildSettings(**cleaning).rules
     else:
         assert validate(TrainSettings, recipe | {"inputs": ["unused"]}).backbone == recipe["backbone"]
 
@@ -111,6 +118,9 @@ def test_the_shipped_models_are_small():
     sizes = {folder.name: sum(map(len, files_of(folder).values())) for folder in CLONE.glob("models/*/")}
     assert sizes.pop("shipped") < 50e6
     assert sum(sizes.values()) < 30e6
+    small = EarModel("shipped-small")
+    assert sum(parameter.numel() for parameter in small.net.parameters()) <= 2e6
+    assert small.embed([face()]).shape == (1, 128)
 
 
 def test_the_wheel_builds_compares_and_trains_offline_outside_the_clone(tmp_path):

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pyarrow as pa
 
-from curate.runs import gathering, schema, shards
+from curate.runs import ear_copies, embeddings, gathering, schema, shards
 from curate.runs.run import BATCH_ROWS, EARS, IMAGES, Run
 from curate.sources.vggface2_tables import VGGFace2Tables
 
@@ -51,13 +51,17 @@ def generate(real: Run, run: Run, count: int) -> None:
             if sum(map(len, waiting)) >= BATCH_ROWS // 4 or start + len(photos) >= count:
                 ear_writer.write_table(pa.concat_tables(waiting))
                 waiting = []
-    run.write_record(real.record())
+    run.write_record(real.record().replace(lookalikes=None))
 
 
 def find_copies(run: Run) -> None:
     """The whole-set step that follows measuring."""
     with run.parquet(_STAGED) as file:
         gathering.write_photos(run, file.read(), VGGFace2Tables())
+
+
+def find_copies_by_ears(run: Run) -> None:
+    ear_copies.add_to_photos(run, embeddings.read(run))
 
 
 def _with(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:

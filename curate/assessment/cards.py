@@ -3,20 +3,20 @@
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 
 from curate.assessment import scenes
-from curate.assessment.settings import AssessSettings, Part
+from curate.assessment.identity import identity_figures, same_person_figures
+from curate.assessment.quality import quality_figures
+from curate.assessment.settings import USUAL_PARTS, AssessSettings
+from curate.assessment.shares import share
 from curate.curation import masks
 from curate.curation.columns import BOX
 from curate.curation.geometry import cut, overlaps
 from curate.ear_sets.resolving import open_set
-from curate.engine.building import build
-from curate.engine.settings import BuildSettings
 from curate.evaluation.alignment import alignment_errors
 from curate.evaluation.detection import average_precision
 from curate.files import outputs
@@ -40,18 +40,9 @@ def assess(settings: AssessSettings) -> Figures:
     outputs.claim(settings.out, outputs.ASSESSMENT)
     (settings.out / "builds").mkdir(parents=True, exist_ok=True)
     assessment = Assessment(settings)
-    figures = {part: getattr(assessment, part)() for part in settings.part or get_args(Part)}
+    figures = {part: getattr(assessment, part.replace("-", "_"))() for part in settings.part or USUAL_PARTS}
     (settings.out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n")
     return figures
-
-
-def share(hits: Any) -> str:
-    """A count with its share and that share's 95% Wilson interval."""
-    count, total = int(np.sum(hits)), len(hits)
-    if not total:
-        return "0/0"
-    low, high = binomtest(count, total).proportion_ci(method="wilson")
-    return f"{count}/{total} = {count / total:.1%} ({low:.1%} to {high:.1%})"
 
 
 def _shares(table: pd.DataFrame, hit: str, by: tuple[str, ...]) -> Figures:
@@ -70,13 +61,8 @@ class Assessment:
 
     def _build(self, name: str, root: Path, source: str = "folder") -> pd.DataFrame:
         models = self.settings.model_dump(include={"detector", "ear_classifier", "side", "aligner"})
-        out = self.settings.out / "builds" / name
-        build(
-            BuildSettings.model_validate(
-                {"source": source, "root": str(root), "out": str(out), "reset_rules": True} | models
-            )
-        )
-        ears = Run(out).frame(EARS)
+        run = scenes.built(root, self.settings.out / "builds" / name, source, identity=source == "vggface2", **models)
+        ears = run.frame(EARS)
         return ears.assign(stem=ears.file_img.str.replace(r"\.\w+$", "", regex=True))
 
     def _staged(self, name: str, paths: list[Path], change: Any = None) -> pd.DataFrame:
@@ -233,6 +219,15 @@ class Assessment:
             "mean iou": float(iou.mean()),
             "median angle error": float(np.median(degrees)),
         }
+
+    def quality(self) -> Figures:
+        return quality_figures(self.data, self.settings.out)
+
+    def identity(self) -> Figures:
+        return identity_figures(self.data, self.settings.out)
+
+    def same_person(self) -> Figures:
+        return same_person_figures(self.data, self.settings.out)
 
     def vggface2(self) -> Figures:
         """Also writes sheets of 500 kept crops, from the subjects that no model trained on, for someone to look at."""

@@ -1,13 +1,22 @@
-"""Photos made for an assessment: subsets, mirror images, turned heads, and strangers at the edge."""
+"""Photos made for an assessment: subsets, mirror images, turned heads, and strangers at the edge; and their build."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
 from curate.curation.geometry import Box, resize
+from curate.engine.building import build
+from curate.engine.settings import BuildSettings
 from curate.files.pixels import as_pixels
+from curate.runs.run import Run
+
+
+def built(root: Path, out: Path, source: str = "folder", **options: Any) -> Run:
+    build(BuildSettings.model_validate({"source": source, "root": root, "out": out, "reset_rules": True} | options))
+    return Run(out)
 
 
 def stage(paths: Iterable[Path], folder: Path, change: Callable[[np.ndarray], np.ndarray] | None = None) -> Path:

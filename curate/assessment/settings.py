@@ -9,7 +9,8 @@ from pydantic import Field
 
 from curate.options import Settings
 
-Part = Literal["detector", "london", "ownership", "side", "aligner", "vggface2"]
+Part = Literal["detector", "london", "ownership", "side", "aligner", "vggface2", "quality", "identity", "same-person"]
+USUAL_PARTS = ("detector", "london", "ownership", "side", "aligner", "vggface2")
 
 
 class AssessSettings(Settings):
@@ -20,7 +21,7 @@ class AssessSettings(Settings):
     out: Path = Path("runs/assessment")
     """The folder for the builds, figures.json and the sheets."""
     part: tuple[Part, ...] = ()
-    """Measure only this. Repeatable."""
+    """Measure only this. Repeatable. The last three need larger sets, and are measured only when named."""
     detector: Path | None = None
     """A model folder to measure instead of the shipped one."""
     ear_classifier: Path | None = None

@@ -133,7 +133,8 @@ def _table(settings: BenchmarkSettings, scratch: Path) -> None:
     decide = ("-m", "curate.build", "--out", run, "--filter-only", "--min-train-ears", 200)
     for label, arguments in {
         "finding copies": ("-c", module + "find_copies(Run(sys.argv[1]))", run),
-        "first verdicts and report": decide,
+        "finding copies by ears": ("-c", module + "find_copies_by_ears(Run(sys.argv[1]))", run),
+        "identity, verdicts, report": decide,
         "changing a threshold": (*decide, "--min-ear-score", 0.85),
         "CSV export": ("-m", "curate.export", run, "--out", scratch / "release"),
     }.items():

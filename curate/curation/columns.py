@@ -8,9 +8,12 @@ REASONS = {
     "size": "too small",
     "mask": "mask fills too little of the box",
     "ratio": "too flat or too narrow",
+    "quality": "of too little use for recognition",
     "owner": "someone else's ear",
     "duplicate": "a copy of another photo",
     "conflict": "under two subjects or splits",
+    "identity": "unlike the subject's other ears",
+    "same_person": "a person of another split",
 }
 BOX = ["x", "y", "x2", "y2"]
 FACE = ["face_x", "face_y", "face_width", "face_height"]

@@ -37,24 +37,43 @@ def perceptual_hash(small: np.ndarray) -> str:
 
 def agreement(first: np.ndarray, second: np.ndarray) -> float:
     """Lay one thumbnail over the other, and say how well their fine detail agrees where it agrees least; 1 is fully."""
-
-    def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
-        return cv2.GaussianBlur(values, (0, 0), sigma)
-
-    first, second, shift = first.astype(np.float32), second.astype(np.float32), np.eye(2, 3, dtype=np.float32)
-    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 1e-4)
-    try:
-        _, matrix = cv2.findTransformECC(first, second, shift, cv2.MOTION_AFFINE, stop, np.ones((64, 64), np.uint8), 3)
-    except cv2.error:  # they do not line up at all
+    first, second = first.astype(np.float32), second.astype(np.float32)
+    matrix = lined_up(first, second, np.eye(2, 3))
+    if matrix is None:
         return 0.0
-    second = cv2.warpAffine(
-        second, matrix, (64, 64), flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, borderMode=cv2.BORDER_REPLICATE
-    )
+    inner = np.zeros(first.shape, bool)
+    inner[8:-8, 8:-8] = True
+    one, other = fine_detail(first, laid_over(second, matrix), inner)
+    return float(local_agreement(one, other)[inner].min())
+
+
+def lined_up(first: np.ndarray, second: np.ndarray, guess: np.ndarray) -> np.ndarray | None:
+    """The affine map from the pixels of one thumbnail to another's, near `guess`. None if they do not line up."""
+    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 15, 1e-4)
+    everywhere = np.ones(second.shape, np.uint8)
+    try:
+        return cv2.findTransformECC(first, second, guess.astype(np.float32), cv2.MOTION_AFFINE, stop, everywhere, 3)[1]
+    except cv2.error:
+        return None
+
+
+def laid_over(second: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(second, matrix, second.shape[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def fine_detail(first: np.ndarray, second: np.ndarray, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """That of each, at one contrast within `region`."""
     one, other = (blurred(picture, 0.7) - blurred(picture, 1.5) for picture in (first, second))
-    inner = np.s_[8:-8, 8:-8]
-    other = other * one[inner].std() / max(other[inner].std(), 1e-3)
-    residue = blurred((one - other) ** 2, 2.5) / (blurred(one**2 + other**2, 2.5) + 8)
-    return float(1 - residue[inner].max())
+    return one, other * one[region].std() / max(other[region].std(), 1e-3)
+
+
+def local_agreement(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return 1 - blurred((one - other) ** 2, 2.5) / (blurred(one**2 + other**2, 2.5) + 8)
+
+
+def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+    return cv2.GaussianBlur(values, (0, 0), sigma)
 
 
 def as_words(hashes: pd.Series) -> np.ndarray:
@@ -78,14 +97,14 @@ def copy_groups(words: np.ndarray, subjects: np.ndarray, confirm: Confirm | None
     first, second = _proposals(words, subjects[order].astype(np.uint64))
     apart = distance(words[first], words[second])
     is_copy = apart <= SURE_DISTANCE
-    labels = _components(len(words), first[is_copy], second[is_copy])
+    labels = components(len(words), first[is_copy], second[is_copy])
     if confirm:
         looks = _closest_between_groups(first, second, apart, labels)
         one, other = first[looks], second[looks]
         is_mirrored = distance(words[one], words[other], mirrored=False) > apart[looks]
         needed = np.where(apart[looks] <= FAR_DISTANCE, MIN_AGREEMENT, MIN_FAR_AGREEMENT)
         is_copy[looks] = confirm(order[one], order[other], is_mirrored) >= needed
-        labels = _components(len(words), first[is_copy], second[is_copy])
+        labels = components(len(words), first[is_copy], second[is_copy])
     groups = np.empty(len(words), np.int32)
     groups[order] = np.where(np.bincount(labels)[labels] > 1, labels, -1)
     return groups
@@ -145,7 +164,7 @@ def _unique_links(links: list[Links]) -> Links:
     return packed >> 32, packed & 0xFFFFFFFF
 
 
-def _components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     from scipy.sparse import coo_array, csgraph  # workers import this module, and never need SciPy
 
     if not len(first):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from curate.curation import duplicates, ownership
+from curate.curation import duplicates, identity, ownership
 from curate.curation.columns import REASONS
 from curate.curation.settings import Rules
 
@@ -11,46 +11,76 @@ DOUBTFUL_SIDE = 0.9
 BORDERLINE = 0.15  # of the ear score, either side of its threshold
 _DOUBT_REACH = 0.2  # of the ear score from its threshold, at which no doubt is left
 _FLAGGED_DOUBT = 0.9
+_MOST_OTHER_DOUBT = 0.99  # 1 is for the suspects of the test split
 NO_DECISIONS = pd.DataFrame(columns=["decision", "side"], index=pd.Index([], dtype=int))
 
 
 def verdicts(
     ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules, standing: pd.DataFrame, as_released: bool = False
 ) -> pd.DataFrame:
-    """Every verdict column but `selected`. `standing` holds reviewers' decisions, by ear row.
+    """The verdict columns that follow from an ear and its photo. `standing` holds reviewers' decisions, by ear row.
 
-    With `as_released`, the ears come from a release, whose filters have been applied already.
+    `failed` has a bit for each of `REASONS`. With `as_released`, the ears come from a release, whose filters have been
+    applied already.
     """
     photo = ears.photo.to_numpy()
-    failures, owner_doubtful = ({}, np.zeros(len(ears), bool)) if as_released else _automatic(ears, photos, rules)
     keep, reject, reviewed = (np.zeros(len(ears), bool) for _ in range(3))
     keep[standing.index[standing.decision == "keep"]] = True
     reject[standing.index[standing.decision == "reject"]] = True
     reviewed[standing.index] = True
-    failures = {name: failed & ~keep for name, failed in failures.items()}
-    if not as_released:
-        failures["conflict"] = _in_conflict(photo, photos, standing)
-    failures |= {"excluded": photos.excluded.to_numpy(bool)[photo], "review": reject}
-    names = [name for name in REASONS if name in failures]
-    codes = np.select([failures[name] for name in names], range(len(names)), -1)
-    left = (ears.model_side == "left").to_numpy().copy()
-    corrected = standing.side.dropna()
-    left[corrected.index] = corrected == "left"
+    for_training = (photos.split == "train").to_numpy()[photo]
 
-    reasons = pd.Categorical.from_codes(codes, names)
-    conflicting = reasons == "conflict"
-    doubt = _doubt(ears, rules, failures, kept=codes < 0, flagged=owner_doubtful | conflicting)
-    doubt *= ~reviewed | conflicting
+    automatic, owner_doubtful = ({}, np.zeros(len(ears), bool)) if as_released else _automatic(ears, photos, rules)
+    if rules.identity and not as_released:  # a test set that a recogniser has cleaned is easier than life
+        automatic["identity"] = identity.is_stranger(ears) & for_training
+    binding = {"excluded": photos.excluded.to_numpy(bool)[photo], "review": reject}
+    if not as_released:
+        binding["conflict"] = _in_conflict(photo, photos, standing)
+        binding["same_person"] = photos.person_elsewhere.to_numpy(bool)[photo]
+    failures = {name: failed & ~keep for name, failed in automatic.items()} | binding
+    reasons = _first_failures(failures)
+    kept, conflicting = reasons.isna(), reasons == "conflict"
+
+    suspected = ears.doubtful_as_released.to_numpy() if as_released else identity.is_doubtful(ears) & rules.identity
+    identity_doubtful = suspected & kept & ~keep
+    doubt = _doubt(ears, rules, failures, kept, flagged=owner_doubtful | conflicting | identity_doubtful)
+    doubt *= ~reviewed | conflicting | identity_doubtful
+    doubt[identity_doubtful & ~for_training] = 1
     return pd.DataFrame(
         {
-            "side": pd.Categorical.from_codes(left.astype(np.int8), ["right", "left"]),
-            "kept": codes < 0,
+            "side": _corrected_sides(ears, standing),
+            "kept": kept,
             "reason": reasons,
+            "failed": _as_bits(automatic | binding),
             "reviewed": reviewed,
             "owner_doubtful": owner_doubtful,
+            "identity_doubtful": identity_doubtful,
             "doubt": doubt.round(3),
         }
     )
+
+
+def failed_rules(bits: int) -> list[str]:
+    return [name for place, name in enumerate(REASONS) if bits >> place & 1]
+
+
+def _as_bits(failures: dict[str, np.ndarray]) -> np.ndarray:
+    bits = np.zeros(len(failures["excluded"]), np.uint16)
+    for name, failed in failures.items():
+        bits[failed] |= 1 << list(REASONS).index(name)
+    return bits
+
+
+def _first_failures(failures: dict[str, np.ndarray]) -> pd.Categorical:
+    names = [name for name in REASONS if name in failures]
+    return pd.Categorical.from_codes(np.select([failures[name] for name in names], range(len(names)), -1), names)
+
+
+def _corrected_sides(ears: pd.DataFrame, standing: pd.DataFrame) -> pd.Categorical:
+    left = (ears.model_side == "left").to_numpy().copy()
+    corrected = standing.side.dropna()
+    left[corrected.index] = corrected == "left"
+    return pd.Categorical.from_codes(left.astype(np.int8), ["right", "left"])
 
 
 def _doubt(
@@ -58,10 +88,10 @@ def _doubt(
 ) -> np.ndarray:
     """From 0 to 1: how much a person's look could change."""
     near_threshold = 1 - np.abs(ears.ear_nonear.to_numpy() - rules.min_ear_score) / _DOUBT_REACH
-    for name in failures.keys() & {"size", "mask", "ratio"}:  # then the score does not decide
+    for name in failures.keys() & {"size", "mask", "ratio", "quality"}:  # then the score does not decide
         near_threshold[failures[name]] /= 2
     unsure_side = np.where(kept, 2 * (1 - ears.side_score.to_numpy()), 0)
-    return np.maximum.reduce([near_threshold, unsure_side, _FLAGGED_DOUBT * flagged]).clip(0, 1)
+    return np.maximum.reduce([near_threshold, unsure_side, _FLAGGED_DOUBT * flagged]).clip(0, _MOST_OTHER_DOUBT)
 
 
 def _in_conflict(photo: np.ndarray, photos: pd.DataFrame, standing: pd.DataFrame) -> np.ndarray:
@@ -84,6 +114,7 @@ def _automatic(ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules) -> tuple[
         "size": (np.minimum(ears.height, ears.width) < rules.min_size).to_numpy(),
         "mask": (ears.mask_per < rules.min_mask).to_numpy(),
         "ratio": ~ears.ratio.between(rules.min_ratio, rules.max_ratio).to_numpy(),
+        "quality": (ears.quality < rules.min_quality).to_numpy(),
     }
     stranger, doubtful = np.zeros(len(ears), bool), np.zeros(len(ears), bool)
     if rules.ownership:

@@ -1,4 +1,4 @@
-"""The rules that turn measurements into verdicts. The defaults are the VGGFace-Ear paper's."""
+"""The rules that turn measurements into verdicts. The filters' and the selection's defaults are the paper's."""
 
 from typing import Self
 
@@ -18,10 +18,14 @@ class Rules(Settings):
     """The least height / width."""
     max_ratio: float = Field(3.5, gt=0)
     """The greatest height / width."""
+    min_quality: float = Field(0, ge=0, le=1)
+    """The least quality: how useful an ear is for recognition."""
     ownership: bool = True
     """Drop ears that are not the photo's subject's."""
     duplicates: bool = True
     """Keep one of a subject's copies of a picture."""
+    identity: bool = True
+    """Act on whose an ear seems to be: drop or mark ears unlike their subject's, and keep one person in one split."""
     min_train_ears: int = Field(250, ge=1)
     """Kept ears that a train subject needs for the final release."""
     train_subjects: int = Field(600, ge=0)

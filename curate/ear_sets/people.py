@@ -36,18 +36,18 @@ def people(table: pd.DataFrame, names: dict[str, str], known: Iterable[str] = ()
 
     A single word, such as Eminem, is taken for a name only if it is among the `known` ones.
     """
-    known_keys = set(map(_name_key, known))
+    known_keys = set(map(name_key, known))
 
     def person(subject: str, identity: str) -> str:
         if name := names.get(subject):
-            return _name_key(name)
-        is_a_name = identity.startswith("name/") or _name_key(subject) in known_keys
-        return _name_key(subject) if is_a_name else identity
+            return name_key(name)
+        is_a_name = identity.startswith("name/") or name_key(subject) in known_keys
+        return name_key(subject) if is_a_name else identity
 
     subjects = table.drop_duplicates("subject")
     return table.subject.map({row.subject: person(row.subject, row.identity) for row in subjects.itertuples()})
 
 
-def _name_key(name: str) -> str:
+def name_key(name: str) -> str:
     """The same however a dataset treats case, accents, spaces and punctuation."""
     return "name/" + "".join(letter for letter in unicodedata.normalize("NFKD", name).casefold() if letter.isalnum())

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 Split = Literal["train", "val", "test", "all"]
 _EAR_COLUMNS = [
-    *("ear_id", "shard", "photo", "split", "folder", "file_img"),
+    *("ear_id", "shard", "photo", "split", "folder", "same_as", "file_img"),
     *("side", "x", "y", "height", "width", *ALIGNMENT),
 ]
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)=(.+)", re.DOTALL)
@@ -88,7 +88,8 @@ def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
         raise InputError(f"{run} has no final release: {record.selection['problem']}")
     flag = "selected" if final else "kept"
     ears = run.frame(EARS, [*_EAR_COLUMNS, flag])
-    test_subjects = _only_in_test(ears.folder, ears.split)
+    ears["subject"] = ears.same_as.fillna(ears.folder)
+    test_subjects = _only_in_test(ears.subject, ears.split)
     ears = ears[ears[flag] & ((ears.split == split) | (split == "all"))].sort_values("ear_id", ignore_index=True)
     if ears.empty:
         raise InputError(f"{run} has no {flag} ear in its {split} split; see --test-share of curate build")
@@ -96,7 +97,6 @@ def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
     origin = "vggface2" if record.source == "vggface2" else _origin(record.root or record.source)
     table = ears.assign(
         path=ears.folder + "/" + ears.file_img + "#" + ears.ear_id,
-        subject=ears.folder,
         picture=photos.content_hash,
         gender=photos.gender,
         content_hash=photos.content_hash,

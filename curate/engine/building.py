@@ -6,16 +6,20 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from curate.engine import measuring, source_changes
+import pandas as pd
+
+from curate.engine import embedding, measuring, source_changes
 from curate.engine.job import Job, cut_shards
-from curate.engine.planning import Plan, plan_build
+from curate.engine.planning import Plan, check_models_can_run, plan_build
 from curate.engine.progress import BuildProgress
 from curate.engine.remembering import remembered
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
 from curate.exports.release_reading import Release
+from curate.inference.embedder import shipped_digest
 from curate.inference.models import ModelChoice
-from curate.runs import decisions, exclusion_file, gathering, shards
+from curate.runs import decisions, ear_copies, embeddings, exclusion_file, gathering, same_person, shards
+from curate.runs.exclusion_list import ExclusionList
 from curate.runs.lock import locked
 from curate.runs.record import DecidedRecord, LastBuild, RunRecord, State
 from curate.runs.run import IMAGES, INFO, Run
@@ -46,7 +50,32 @@ def _filter_again(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) 
             raise InputError(f"the build of {run} is not finished; run it without --filter-only")
         for name in sorted(settings.model_fields_set & _MEASURING_OPTIONS):
             log.warning(f"--{name.replace('_', '-')} has no effect with --filter-only, which measures nothing")
-        return decide(run, record.replace(rules=remembered(settings, record).rules), to_exclude)
+        rules = remembered(settings, record).rules
+        if record.embedder == shipped_digest():
+            return decide(run, record.replace(rules=rules), to_exclude)
+        # Embedding may take hours, so a bad line is refused now. It is applied afterwards, to the copies too.
+        ExclusionList.read(run, record, run.frame(IMAGES, ["folder", "file_img"]), to_exclude)
+        record = decide(run, record.replace(embedder=None))
+        _embed_stored_crops(run, record, settings)
+        return _decide_afresh(run, record.replace(rules=rules, embedder=shipped_digest(), lookalikes=None), to_exclude)
+
+
+def _embed_stored_crops(run: Run, record: RunRecord, settings: BuildSettings) -> None:
+    settings = settings.model_copy(update={"detector": None})
+    check_models_can_run(settings)
+    shipped = ModelChoice()  # none of the run's own models is needed, and they may be gone
+    bare = record.replace(root=None, weights=shipped.weight_digests(), graphs=shipped.graph_digests())
+    names = run.frame(IMAGES, ["shard"]).shard.unique().tolist()
+    embedding.embed_missing(_job(run, bare, shipped, settings), settings, names)
+
+
+def _decide_afresh(
+    run: Run, record: RunRecord, to_exclude: Sequence[str] = (), splits_before: pd.DataFrame | None = None
+) -> DecidedRecord:
+    """With the steps that need every embedding."""
+    at_hand = embeddings.read(run)
+    ear_copies.add_to_photos(run, at_hand)
+    return decide(run, record, to_exclude, splits_before, at_hand)
 
 
 def _build_whole(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> DecidedRecord:
@@ -94,24 +123,31 @@ def _begin(run: Run, plan: Plan, to_exclude: Sequence[str]) -> RunRecord:
     return record
 
 
-def _measure(run: Run, plan: Plan, photos: Iterator[PhotoFile]) -> measuring.Outcome:
-    record, settings = plan.record, plan.settings
-    job = Job(
+def _job(run: Run, record: RunRecord, models: ModelChoice, settings: BuildSettings) -> Job:
+    return Job(
         version=__version__,
         run=run.url,
         run_id=record.id,
-        root=None if plan.source.is_archive else record.root,
-        models=ModelChoice.of(settings),
+        root=record.root,
+        models=models,
         weights=tuple(record.weights.values()),
         graphs=tuple((record.graphs or {}).values()),
         names_cover_graphs=record.graphs != record.unnamed_graphs,
-        search_sizes=() if plan.release else record.search_sizes,
+        embedder=shipped_digest(),
+        search_sizes=() if record.as_released else record.search_sizes,
         device=settings.device,
         runtime=settings.runtime,
     )
+
+
+def _measure(run: Run, plan: Plan, photos: Iterator[PhotoFile]) -> measuring.Outcome:
+    record, settings = plan.record, plan.settings
+    job = _job(run, record.replace(root=None) if plan.source.is_archive else record, ModelChoice.of(settings), settings)
     done = measuring.DoneShards(run, record.erased_shards, plan.exclusions.named)
     with BuildProgress(plan.photos_to_do) as progress:
-        return measuring.measure(job, settings, cut_shards(photos, job), done, progress.advance)
+        outcome = measuring.measure(job, settings, cut_shards(photos, job), done, progress.advance)
+    embedding.embed_missing(job, settings, outcome.reused)
+    return outcome
 
 
 def _finish(
@@ -124,7 +160,9 @@ def _finish(
         source_changes.log_subjects(run.frame(IMAGES, ["folder"]))
     if not plan.settings.limit:  # a trial on a few photos must not cost an unfinished run its other shards
         shards.remove_all_but(run, outcome.names)
-    decided = decide(run, record, splits_before=splits_before)
+    if plan.release:
+        same_person.start_with(run, plan.release.joined)
+    decided = _decide_afresh(run, record, splits_before=splits_before)
     measuring.remember_checked(run, outcome.names)
     last_build = LastBuild(
         photos_measured=outcome.measured,

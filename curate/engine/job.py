@@ -24,6 +24,7 @@ class Job:
     weights: tuple[str, ...]  # the models' digests
     graphs: tuple[str, ...]  # and those of their ONNX graphs
     names_cover_graphs: bool
+    embedder: str  # its digest. No shard is named after it: a new one needs the crops alone
     search_sizes: tuple[int, ...]  # empty when rebuilding from a release
     device: str
     runtime: str

@@ -24,6 +24,7 @@ _ISOLATED_ATTEMPTS = 5
 @dataclass
 class Outcome:
     names: list[str] = field(default_factory=list)  # every shard of the source, in order
+    reused: list[str] = field(default_factory=list)  # those that were there already
     measured: int = 0  # photos that could not be reused
     seconds: Counter[str] = field(default_factory=Counter)
 
@@ -81,6 +82,7 @@ def measure(
             for shard in source:
                 outcome.names.append(shard.name)
                 if shard.name in done:
+                    outcome.reused.append(shard.name)
                     advance(shard, True)
                     continue
                 if feeder is None:  # a run with nothing to do starts no cluster

@@ -16,6 +16,7 @@ from curate.errors import CurateError, InputError
 from curate.exports.release_reading import Release
 from curate.files import outputs
 from curate.files.location import Location
+from curate.inference.embedder import shipped_digest
 from curate.inference.models import ModelChoice
 from curate.nets import detectron
 from curate.nets.devices import gpu_count, why_no_gpu
@@ -54,7 +55,7 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     earlier = _earlier_record(run)
     has_tables = earlier is not None and _has_whole_tables(run)
     settings = remembered(settings, earlier)
-    _check_models_can_run(settings)
+    check_models_can_run(settings)
     source = Source(settings.source, settings.root_url, earlier_reading(run, earlier, has_tables))
     has_moved = earlier is not None and _has_moved(run, earlier, source, settings)
     release = Release(settings.annotations) if settings.annotations else None
@@ -64,7 +65,7 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     survey = source.survey(sizes=has_moved) if needs_names or not source.is_packed else None
     if earlier and survey and has_tables:
         _check_changes(run, earlier, survey, settings, has_moved)
-    record = _new_record(earlier, settings, source)
+    record = _new_record(earlier, settings, source).replace(doubtful_as_released=release.doubtful if release else [])
     exclusions = ExclusionList.read(run, earlier or record, survey.photos if survey else pd.DataFrame(), to_exclude)
     if survey and len(survey.photos):
         source_changes.log_subjects(survey.photos)
@@ -90,7 +91,7 @@ def _has_whole_tables(run: Run) -> bool:
         return False
 
 
-def _check_models_can_run(settings: BuildSettings) -> None:
+def check_models_can_run(settings: BuildSettings) -> None:
     if settings.scheduler or settings.slurm:  # their workers are asked
         return
     if detectron.is_detectron2(settings.detector):
@@ -146,6 +147,7 @@ def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Sour
         weights=weights,
         graphs=graphs,
         unnamed_graphs={},
+        embedder=shipped_digest(),
         versions={"earcurate": __version__} | {name: metadata.version(name) for name in _PACKAGES},
         understood={},
     )

@@ -10,14 +10,16 @@ import pyarrow as pa
 
 from curate.engine import isolation
 from curate.engine.job import Job, Shard
-from curate.engine.worker_models import models_for
+from curate.engine.worker_models import embedder_for, models_for
 from curate.errors import CurateError, InputError
 from curate.files.location import Location, printable
 from curate.files.pixels import MAX_BYTES
+from curate.inference.embedder import shipped_digest
 from curate.inference.measure import MeasuredPhoto, Measurer, content_hash
 from curate.nets import detectron
 from curate.nets.devices import gpu_count
 from curate.runs import shards
+from curate.runs.embeddings import with_embeddings
 from curate.runs.run import Run
 from curate.runs.shard_rows import as_table
 from curate.sources.photos import PhotoFile
@@ -46,6 +48,8 @@ def _find_problem(job: Job) -> str | None:
         for ((kind, weights), graphs), wanted in zip(own, zip(job.weights, job.graphs, strict=True), strict=True):
             if (weights, graphs) != wanted:
                 return f"has other weights for the {kind}"
+        if shipped_digest() != job.embedder:
+            return "has other weights for the recogniser"
         if detectron.is_detectron2(job.models.detector):
             detectron.require()
     except (CurateError, OSError) as error:
@@ -59,8 +63,7 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
     Photos whose bytes are as in the shard `earlier` keep their rows. With `isolate`, each photo is measured
     in a child process, so that one which kills it is found and recorded.
     """
-    if cause := problem(job):
-        raise InputError(f"a worker on {socket.gethostname()} {cause}")
+    _check_ready(job)
     run = Run(job.run)
     reusable = _rows_by_photo(run, earlier) if earlier else {}
     parts: list[pa.Table] = []
@@ -76,15 +79,28 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
                 yield file, data
 
     start = time.perf_counter()
-    measurer = Measurer(models_for(job))
+    measurer, embedder = Measurer(models_for(job)), embedder_for(job)
     seconds = {"load models": time.perf_counter() - start}
     measured = as_table(
         isolation.measure_apart(job, changed_photos()) if isolate else measurer.photos(changed_photos())
     )
-    start = time.perf_counter()
-    shards.write(run, shard.name, _in_order(pa.concat_tables([measured, *parts]), shard))
-    seconds |= dict(measurer.seconds) | {"write": time.perf_counter() - start}
-    return len(measured["path"].unique()), seconds
+    with measurer.timed("embed"):
+        rows = with_embeddings(_in_order(pa.concat_tables([measured, *parts]), shard), embedder)
+    with measurer.timed("write"):
+        shards.write(run, shard.name, rows)
+    return len(measured["path"].unique()), seconds | dict(measurer.seconds)
+
+
+def embed_shard(job: Job, name: str) -> None:
+    """Add the embeddings that a finished shard lacks, from its crops."""
+    _check_ready(job)
+    run = Run(job.run)
+    shards.write(run, name, with_embeddings(shards.read(run, name), embedder_for(job)))
+
+
+def _check_ready(job: Job) -> None:
+    if cause := problem(job):
+        raise InputError(f"a worker on {socket.gethostname()} {cause}")
 
 
 def _in_order(rows: pa.Table, shard: Shard) -> pa.Table:

@@ -6,6 +6,7 @@ from functools import cache
 import cv2
 
 from curate.engine.job import Job
+from curate.inference.embedder import Embedder, load_embedder
 from curate.inference.models import CurationModels, runtime_for
 
 _loading = threading.Lock()
@@ -14,6 +15,12 @@ _loading = threading.Lock()
 def models_for(job: Job) -> CurationModels:
     with _loading:  # or each of a GPU worker's threads would load a copy
         return _load(job)
+
+
+def embedder_for(job: Job) -> Embedder:
+    cv2.setNumThreads(1)
+    with _loading:
+        return load_embedder(runtime_for(job.device, job.runtime))
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The settings of a verification."""
+"""The settings of `curate verify` and `curate overlap`."""
 
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ class VerifySettings(Settings):
     """Score a recogniser on benchmarks."""
 
     model: Path = Path(SHIPPED)
-    """shipped, or a model folder from curate train."""
+    """shipped, shipped-small, or a model folder from curate train."""
     dataset: tuple[str, ...] = Field(min_length=1)
     """NAME=PATH. awe, awex, ami, earvn, uerc and iitd are read in their own layouts; under any other name,
     PATH is a folder per subject, a manifest CSV, or a run, whose test split is scored. Repeatable."""
@@ -40,3 +40,16 @@ class VerifySettings(Settings):
             Path(f"runs/{self.model}-verification") if is_shipped(self.model) else self.model / "verification"
         )
         return self.out or beside_model
+
+
+class OverlapSettings(Settings):
+    """Look for a run's subjects in benchmarks, by their ears, and list them for the exclusion list."""
+
+    run: str
+    """The run folder or its URL."""
+    dataset: tuple[str, ...] = Field(min_length=1)
+    """NAME=PATH, as in verify. Every split is searched. Repeatable."""
+    out: Path = Path("runs/overlap")
+    """A new folder for the findings."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where to embed."""

@@ -15,8 +15,8 @@ from curate.ear_sets.ear_set import EarSet
 from curate.ear_sets.resolving import open_set
 from curate.errors import CurateError, InputError
 from curate.evaluation.ear_model import EarModel
-from curate.evaluation.overlap import Provenance
 from curate.evaluation.pairs import Scores, check_size, score_pairs
+from curate.evaluation.provenance import Provenance
 from curate.evaluation.scored import FIGURES, Scored
 from curate.evaluation.settings import VerifySettings
 from curate.files import outputs

@@ -8,7 +8,8 @@ from pycocotools import mask as coco_mask
 
 from curate.runs.run import EARS, IMAGES, Run
 
-_COLUMNS = ["ear_id", "folder", "side", "angle", "score", "x", "y", "x2", "y2", "split", "photo", "mask"]
+_DESCRIBED = ("ear_id", "folder", "side", "angle", "score", "quality", "identity_doubtful")
+_COLUMNS = [*_DESCRIBED, "x", "y", "x2", "y2", "split", "photo", "mask"]
 
 
 def write_coco(run: Run, out: Path, final: bool) -> int:
@@ -51,7 +52,7 @@ def _annotation(number: int, ear: dict[str, Any]) -> dict[str, Any]:
         "iscrowd": 0,
         "bbox": [ear["x"], ear["y"], width, height],
     }
-    return placed | outline | {name: ear[name] for name in ("ear_id", "folder", "side", "angle", "score")}
+    return placed | outline | {name: ear[name] for name in _DESCRIBED}
 
 
 def _write_list(file: IO[str], key: str, items: Any, end: str) -> None:

@@ -11,7 +11,8 @@ from curate.runs.schema import StoredEar
 
 def class_name(ear: StoredEar, classes: str) -> str:
     """The folder as typed, except that what a file system could misread is percent-encoded."""
-    name = re.sub(r'[\x00-\x1f%/\\:*?"<>|]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", ear.folder)
+    subject = ear.same_as if isinstance(ear.same_as, str) else ear.folder
+    name = re.sub(r'[\x00-\x1f%/\\:*?"<>|]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", subject)
     return name if classes == "subject" else f"{name}_{ear.side}"
 
 

@@ -13,6 +13,9 @@ from curate.files.spreadsheet import read_sheet
 from curate.sources.layouts import split_named
 from curate.sources.photos import PhotoFile, plain
 
+_MARKS = ["identity_doubtful", "same_as"]
+_TRUTHS = {"true": "true", "false": "false", "1": "true", "0": "false"}
+
 
 class Release:
     def __init__(self, paths: Sequence[Path]) -> None:
@@ -20,6 +23,9 @@ class Release:
         self.ears = self.ears.drop_duplicates(["split", "folder", "file_img", *BOX], ignore_index=True)
         if self.ears.empty:
             raise InputError(f"{paths[0]} lists no ear")
+        marks, self.ears = self.ears[["folder", "file_img", "x", "y", *_MARKS]], self.ears.drop(columns=_MARKS)
+        self.doubtful = list(marks[marks.identity_doubtful == "true"].drop(columns=_MARKS).itertuples(False, None))
+        self.joined = marks.loc[marks.same_as != "", ["folder", "same_as"]].drop_duplicates()
         self._waiting = self.ears.groupby([self.ears.folder.map(plain), self.ears.file_img.map(plain)]).indices
         self.photos = len(self._waiting)
 
@@ -63,6 +69,8 @@ def _read(path: Path) -> pd.DataFrame:
     if (ears.mask_per > 1).any():  # the original calls it a percentage
         ears["mask_per"] /= 100
     ears["model_side"] = sheet.choice("side", SIDES).replace("", None)
+    ears["identity_doubtful"] = sheet.choice("identity_doubtful", _TRUTHS)
+    ears["same_as"] = sheet.text("same_as", required=False) if "same_as" in sheet else ""
     ears["split"] = sheet.text("split").str.lower() if "split" in sheet else split_named(path.stem)
     if "split" in sheet:
         sheet.refuse("split", ~ears.split.isin(["train", "val", "test"]), "is not train, val or test")

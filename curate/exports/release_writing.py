@@ -17,6 +17,7 @@ from curate.runs.run import BATCH_ROWS, EARS, IMAGES, Run
 from curate.runs.schema import RELEASE_COLUMNS
 
 _OF_PHOTO = {"copy_elsewhere": "copy_elsewhere", "photo_width": "width", "photo_height": "height"}
+_USERS_TEXT = ("folder", "file_img", "same_as")
 _ORDER = ["folder", "file_img", "num_object"]
 
 
@@ -68,14 +69,14 @@ def _write_csv(table: pa.Table, path: Path) -> None:
         for start in range(0, len(table), 4 * BATCH_ROWS):
             part = table.take(order[start : start + 4 * BATCH_ROWS])
             columns = {name: part[name] for name in RELEASE_COLUMNS}
-            columns |= {name: pa.array(guard(part[name].to_pandas())) for name in ("folder", "file_img")}
+            columns |= {name: pa.array(guard(part[name].to_pandas())) for name in _USERS_TEXT}
             columns |= {name: pa.array(part[name].to_numpy().round(4)) for name in ("ratio", "mask_per")}
             csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=False))
 
 
 def _statistics(table: pa.Table) -> dict[str, Any]:
     """The rows of the paper's Table 4. Sizes are width x height."""
-    counts = pc.value_counts(table["folder"]).field("counts").to_numpy()
+    counts = pc.value_counts(pc.coalesce(table["same_as"], table["folder"])).field("counts").to_numpy()
     height, width = (table[name].to_numpy().astype(np.int64) for name in ("height", "width"))
     by_area = height * width * 2**20 + height  # the height breaks ties
     smallest, largest = by_area.argmin(), by_area.argmax()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import tarfile
 from collections import Counter
 from pathlib import Path
@@ -11,6 +12,7 @@ from curate.curation.crops import to_png
 from curate.exports.imagefolder import class_name
 from curate.runs.ear_crops import ear_pixels, kept_ears
 from curate.runs.run import EARS, Run
+from curate.runs.schema import StoredEar
 
 EARS_PER_TAR = 10_000
 _DESCRIBED = ("ear_id", "folder", "file_img", "side", "angle", "x", "y", "x2", "y2", "score", "ear_nonear")
@@ -18,7 +20,7 @@ _DESCRIBED = ("ear_id", "folder", "file_img", "side", "angle", "x", "y", "x2", "
 
 def write_webdataset(run: Run, out: Path, final: bool, aligned: bool, classes: str) -> int:
     flag = "selected" if final else "kept"
-    ears = run.frame(EARS, ["split", "folder", "side", flag])
+    ears = run.frame(EARS, ["split", "folder", "same_as", "side", flag])
     class_names = {
         split: sorted({class_name(ear, classes) for ear in group.itertuples()})
         for split, group in ears[ears[flag]].drop_duplicates().groupby("split")
@@ -37,7 +39,7 @@ def write_webdataset(run: Run, out: Path, final: bool, aligned: bool, classes: s
             for suffix, data in (
                 ("png", to_png(ear_pixels(ear, png, aligned))),
                 ("cls", str(numbers[ear.split, class_name(ear, classes)]).encode()),
-                ("json", json.dumps({name: getattr(ear, name) for name in _DESCRIBED}).encode()),
+                ("json", json.dumps(_described(ear)).encode()),
             ):
                 member = tarfile.TarInfo(f"{ear.ear_id}.{suffix}")
                 member.size = len(data)
@@ -45,3 +47,9 @@ def write_webdataset(run: Run, out: Path, final: bool, aligned: bool, classes: s
             tars[ear.split].members.clear()  # type: ignore[attr-defined]
             counts[ear.split] += 1
     return counts.total()
+
+
+def _described(ear: StoredEar) -> dict[str, object]:
+    quality = None if math.isnan(ear.quality) else ear.quality
+    marks = {"quality": quality, "identity_doubtful": ear.identity_doubtful}
+    return {name: getattr(ear, name) for name in _DESCRIBED} | marks

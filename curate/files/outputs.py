@@ -30,13 +30,14 @@ MODEL = Output("a model in training", ({TRAINING_MARK},))
 VERIFICATION = Output(
     "a verification", ({"embeddings"},), only={"embeddings", "results.csv", "groups.csv", "unread.csv", "report.html"}
 )
+OVERLAP = Output("a list of shared people", ({"matches.csv", "exclude.csv"},))
 EXPERIMENT = Output("an experiment", ({"models", "verifications"}, {"models", "trials.csv"}, {EXPERIMENT_MARK}))
 ASSESSMENT = Output("an assessment", ({"builds"},))
 
 
 def is_output(entries: Collection[str]) -> bool:
     """Whether a folder with these entries is one of ours, and so not a person's."""
-    return any(kind.fits(entries) for kind in (RUN, EXPORT, MODEL, VERIFICATION))
+    return any(kind.fits(entries) for kind in (RUN, EXPORT, MODEL, VERIFICATION, OVERLAP))
 
 
 def claim(out: Location | Path, kind: Output) -> bool:

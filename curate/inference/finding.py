@@ -15,6 +15,7 @@ from curate.curation.geometry import Box
 from curate.errors import InputError
 from curate.files.pixels import ImageLike, as_pixels, reading
 from curate.inference.detect import Photo
+from curate.inference.embedder import load_embedder
 from curate.inference.measure import MeasuredEar, Measurer
 from curate.inference.models import CurationModels, ModelChoice, Runtime, runtime_for
 from curate.inference.settings import FindSettings
@@ -32,6 +33,7 @@ class Ear:
     score: float  # the detector's
     ear_score: float  # the ear classifier's probability
     side_score: float
+    quality: float  # from 0 to 1: how useful it is for recognition
     reason: str | None  # why it is rejected
     mask: np.ndarray = field(repr=False)  # bool, the size of `crop`
     crop: np.ndarray = field(repr=False)
@@ -55,7 +57,12 @@ def find_ears(photo: ImageLike, *, rejected: bool = False, **options: Any) -> li
     else:
         decoded = Photo(as_pixels(photo))
     (measured,) = measurer.ears([decoded])
-    ears = [_ear(ear, reason) for ear, reason in zip(measured, _reasons(measured, decoded, settings), strict=True)]
+    if not measured:
+        return []
+    embedder = load_embedder(runtime_for(settings.device, "onnx"))
+    qualities = embedder([_aligned(ear) for ear in measured]).quality.tolist()
+    reasons = _reasons(measured, qualities, decoded, settings)
+    ears = [_ear(*each) for each in zip(measured, qualities, reasons, strict=True)]
     return [ear for ear in ears if ear.kept or rejected]
 
 
@@ -73,22 +80,29 @@ def _shipped_models(search_sizes: tuple[int, ...], runtime: Runtime) -> Curation
     return ModelChoice().load(search_sizes, runtime)
 
 
-def _reasons(ears: list[MeasuredEar], photo: Photo, settings: FindSettings) -> list[str | None]:
+def _reasons(ears: list[MeasuredEar], qualities: list[float], photo: Photo, settings: FindSettings) -> list[str | None]:
     """The verdicts of a run that has this photo alone."""
-    if not ears:
-        return []
-    table = pd.DataFrame([ear.columns() | {"photo": 0} for ear in ears])
-    alone = {"width": photo.width, "height": photo.height, "excluded": False, "copy_elsewhere": False}
-    photos = pd.DataFrame([alone | dict.fromkeys(FACE, np.nan)])
+    table = pd.DataFrame([ear.columns() for ear in ears]).assign(photo=0, quality=qualities, identity_score=np.nan)
+    alone = {"width": photo.width, "height": photo.height, "split": "train"}
+    untouched = dict.fromkeys(["excluded", "copy_elsewhere", "person_elsewhere"], False)
+    photos = pd.DataFrame([alone | untouched | dict.fromkeys(FACE, np.nan)])
     rules = settings.model_copy(update={"duplicates": False})
     reasons = filters.verdicts(table, photos, rules, filters.NO_DECISIONS).reason
     return [None if pd.isna(reason) else reason for reason in reasons]
 
 
-def _ear(measured: MeasuredEar, reason: str | None) -> Ear:
+def _bare(measured: MeasuredEar) -> np.ndarray:
+    x, y, x2, y2 = measured.found.box
+    return crops.bare(measured.with_margin, y2 - y, x2 - x).copy()
+
+
+def _aligned(measured: MeasuredEar) -> np.ndarray:
+    return upright(_bare(measured), Alignment.from_stored(measured.alignment, corner=measured.found.box[:2]))
+
+
+def _ear(measured: MeasuredEar, quality: float, reason: str | None) -> Ear:
     found = measured.found
     assert found.mask is not None
-    crop = crops.bare(measured.with_margin, found.mask.shape[0], found.mask.shape[1]).copy()
     return Ear(
         box=found.box,
         side=measured.side,
@@ -96,8 +110,9 @@ def _ear(measured: MeasuredEar, reason: str | None) -> Ear:
         score=found.score,
         ear_score=measured.ear_score,
         side_score=measured.side_score,
+        quality=quality,
         reason=reason,
         mask=found.mask,
-        crop=crop,
-        aligned=upright(crop, Alignment.from_stored(measured.alignment, corner=found.box[:2])),
+        crop=_bare(measured),
+        aligned=_aligned(measured),
     )

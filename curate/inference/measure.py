@@ -104,7 +104,7 @@ class Measurer:
             except pixels.UnreadableError as error:
                 yield MeasuredPhoto(file, error.status, content_hash(data))
                 continue
-            with self._timed("hash"):
+            with self.timed("hash"):
                 waiting.append(MeasuredPhoto(file, "ok", content_hash(data), _described(photo)))
             decoded.append(photo)
             held_pixels = sum(photo.height * photo.width for photo in decoded)
@@ -115,14 +115,14 @@ class Measurer:
 
     def decode(self, data: bytes) -> Photo:
         detector = self.models.detector
-        with self._timed("decode"):
+        with self.timed("decode"):
             preview, size = pixels.decode_reduced(data, detector.preview_size if detector else None)
         return Photo(preview, size, partial(pixels.decode, data))
 
     def ears(self, photos: Sequence[Photo]) -> list[list[MeasuredEar]]:
         """The ears of each photo, best first."""
         assert self.models.detector is not None
-        with self._timed("detect"):
+        with self.timed("detect"):
             found = [
                 [
                     FoundEar(ear.box, number, round(ear.score, _SCORE_DIGITS), float(ear.mask.mean()), ear.mask)
@@ -149,14 +149,14 @@ class Measurer:
         every = [(photo, ear) for photo, ears in zip(photos, found, strict=True) for ear in ears]
         if not every:
             return [[] for _ in photos]
-        with self._timed("crop"):
+        with self.timed("crop"):
             bare = [cut(photo.pixels, ear.box) for photo, ear in every]
             with_margins = [crops.with_margin(photo.pixels, ear.box) for photo, ear in every]
-        with self._timed("ear classifier"):
+        with self.timed("ear classifier"):
             ear_scores = self.models.ear_classifier(with_margins)
-        with self._timed("side"):
+        with self.timed("side"):
             sides, side_scores = self.models.side_classifier(bare)
-        with self._timed("align"):
+        with self.timed("align"):
             alignments = self.models.aligner(bare)
         measured = (
             MeasuredEar(
@@ -173,7 +173,7 @@ class Measurer:
         return [[next(measured) for _ in ears] for ears in found]
 
     @contextlib.contextmanager
-    def _timed(self, stage: str) -> Iterator[None]:
+    def timed(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self.seconds[stage] += time.perf_counter() - start

@@ -16,7 +16,7 @@ from curate.nets.folder import ModelFolder
 
 # "onnx" is ONNX Runtime on a CPU; "cpu" and "cuda" are PyTorch devices.
 Runtime = Literal["onnx", "cpu", "cuda"]
-_CPU_BATCH = {"search": 1, "inspect": 2, "crop": 8}  # larger batches fall out of the cache
+_CPU_BATCH = {"search": 1, "inspect": 2, "crop": 8, "view": 8}  # larger batches fall out of the cache
 _PHOTOS_AT_ONCE = {"onnx": 32, "cpu": 32, "cuda": 256}
 
 
@@ -99,8 +99,12 @@ def _network(path: Path, kind: str, digest: str, entry: str, runtime: Runtime) -
     return EagerNetwork(entry_points(folder)[entry], runtime)
 
 
+def load_network(folder: ModelFolder, entry: str, runtime: Runtime) -> Network:
+    return _network(folder.path, folder.config["kind"], folder.digest(), entry, runtime)
+
+
 def _crop_network(folder: ModelFolder, runtime: Runtime) -> tuple[Network, tuple[int, int]]:
-    return _network(folder.path, folder.config["kind"], folder.digest(), "crop", runtime), tuple(folder.config["size"])
+    return load_network(folder, "crop", runtime), tuple(folder.config["size"])
 
 
 def load_detector(
@@ -112,9 +116,7 @@ def load_detector(
 
         return Detectron2Detector(Path(str(path)), "cuda" if runtime == "cuda" else "cpu", min_score)
     folder = ModelFolder.open(path, "detector")
-    search, inspect = (
-        _network(folder.path, "detector", folder.digest(), entry, runtime) for entry in ("search", "inspect")
-    )
+    search, inspect = (load_network(folder, entry, runtime) for entry in ("search", "inspect"))
     return CompactDetector(search, inspect, sizes, min_score)
 
 

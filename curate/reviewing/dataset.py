@@ -27,20 +27,10 @@ log = logging.getLogger(__name__)
 
 _PHOTO_SIZE = 1024
 _MEASURES = (
-    *(
-        "ear_id",
-        "split",
-        "folder",
-        "file_img",
-        "side",
-        "score",
-        "ear_nonear",
-        "side_score",
-        "height",
-        "width",
-    ),
+    *("ear_id", "split", "folder", "file_img", "side", "score", "ear_nonear", "side_score", "height", "width"),
     *("ratio", "mask_per", "angle", "doubt", "reviewed"),
 )
+_MAY_BE_UNMEASURED = ("quality", "identity_score")
 
 
 def status(verdict: str, side: str) -> str:
@@ -88,7 +78,8 @@ def drop_excluded(dataset: fo.Dataset, run: Run) -> None:
 
 def _fields(ear: StoredEar) -> dict[str, Any]:
     verdict = "kept" if ear.kept else "rejected"
-    return {name: getattr(ear, name) for name in _MEASURES} | {
+    known = [*_MEASURES, *(name for name in _MAY_BE_UNMEASURED if pd.notna(getattr(ear, name)))]
+    return {name: getattr(ear, name) for name in known} | {
         "verdict": verdict,
         "reason": None if ear.kept else ear.reason,
     }

@@ -8,17 +8,19 @@ from pathlib import Path
 
 import pandas as pd
 
+from curate.curation import lookalikes
 from curate.curation.columns import BOX, SIDES
 from curate.errors import InputError
 from curate.files.spreadsheet import Sheet, read_sheet
-from curate.runs import decisions
+from curate.runs import decisions, same_person
+from curate.runs.lock import locked
 from curate.runs.run import EARS, IMAGES, Run
 from curate.runs.schema import EARS as EARS_SCHEMA
 from curate.runs.schema import RELEASE_COLUMNS
 
 log = logging.getLogger(__name__)
 
-_KEYS: list[Sequence[str]] = [["ear_id"], ["folder", "file_img", "num_object"]]
+_KEYS: list[Sequence[str]] = [["ear_id"], ["folder", "file_img", "num_object"], same_person.HEADER]
 _WORDS = {"decision": decisions.DECISIONS, "side": SIDES}
 _SYNONYMS = {"decision": ["verdict", "keep", "reject", "drop", "remove", "action", "status"], "side": ["left", "right"]}
 _ALIKE = 0.8  # difflib's ratio
@@ -31,6 +33,8 @@ def import_csv(run: Run, path: Path) -> int:
     sheet = read_sheet(path, str(path), _KEYS)
     if all(column in sheet for column in decisions.COLUMNS):
         return _import_history(run, sheet)
+    if "ear_id" not in sheet and all(column in sheet for column in same_person.HEADER):
+        return _import_pairs(run, sheet)
     _check_columns(sheet)
     ears = run.frame(EARS, ["ear_id", "folder", "file_img", "num_object", *BOX, "side", "model_side", "photo"])
     named = _named_ears(sheet, ears).set_axis(sheet.cells.index)
@@ -54,6 +58,14 @@ def _import_history(run: Run, sheet: Sheet) -> int:
         raise InputError(f"{sheet.name} is about other subjects than those of {run}")
     decisions.merge(run, lines)
     return len(lines)
+
+
+def _import_pairs(run: Run, sheet: Sheet) -> int:
+    with locked(run):
+        homes = lookalikes.homes(run.frame(IMAGES, ["folder", "split", "excluded"]))
+        same_person.check_names(sheet, homes)
+        same_person.write(run, same_person.listed(run, run.record().lookalikes or [], homes, imported=sheet))
+    return int((sheet.text("decision", required=False) != "").sum())
 
 
 def _check_columns(sheet: Sheet) -> None:

@@ -11,7 +11,7 @@ from curate.runs.record import DecidedRecord, Funnel, GenderYield
 _LINES_SHOWN = 20
 
 
-def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame) -> Funnel:
+def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame, undecided_pairs: int) -> Funnel:
     dropped, kept = ears.reason.value_counts(), ears.kept.to_numpy()
     yielded = pd.DataFrame({"ears": np.bincount(ears.photo[kept], minlength=len(photos))})
     by_subject = yielded.ears.groupby([photos.gender, photos.folder]).agg(["size", "sum"])
@@ -30,6 +30,8 @@ def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame) -> Funnel:
         "doubtful_owner": int(ears.photo[ears.owner_doubtful].nunique()),
         "copies_elsewhere": int(photos.copy_elsewhere.sum()),
         "by_gender": {gender: _yield(subjects) for gender, subjects in by_subject.groupby(level=0)},
+        "doubtful_identity": int(ears.identity_doubtful.sum()),
+        "undecided_pairs": undecided_pairs,
     }
 
 
@@ -89,6 +91,22 @@ def warnings(record: DecidedRecord) -> list[str]:
     if count := record.funnel["copies_elsewhere"]:
         fate = "are kept as released" if record.as_released else "are dropped as conflict until a reviewer keeps them"
         found.append(f"{count} photos have a copy under another subject or split; their ears {fate}.")
+    found += _about_identity(record)
     if count := record.funnel["unreadable"].get("unreadable", 0):
         found.append(f"{count} files or folders could not be opened; the next build tries them again.")
+    return found
+
+
+def _about_identity(record: DecidedRecord) -> list[str]:
+    if record.embedder is None:
+        return ["This run has no quality or identity_score yet; curate build --filter-only adds them from its crops."]
+    found = []
+    if not record.rules.identity:
+        found.append("Ears that are unlike their subject's others are kept; --identity drops or marks them.")
+    if count := record.funnel.get("doubtful_identity"):
+        found.append(f"{count:,} kept ears may be someone else's; they are marked until a reviewer decides.")
+    if count := record.funnel.get("undecided_pairs"):
+        found.append(f"{count:,} pairs of subjects may be one person; see the report, and decide in same_person.csv.")
+    if unknown := record.unmatched_same_person:
+        found.append(f"same_person.csv names subjects that are not in this run: {', '.join(unknown[:_LINES_SHOWN])}.")
     return found

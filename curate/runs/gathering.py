@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-import cv2
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -82,9 +81,14 @@ def _copies(run: Run, photos: pd.DataFrame, places: pa.Table) -> dict[str, pd.Se
         subjects[readable],
         partial(_agreements, run, places.filter(readable)),
     )
+    return copy_columns(groups, photos.folder, photos.split)
+
+
+def copy_columns(groups: np.ndarray, folders: pd.Series, splits: pd.Series) -> dict[str, pd.Series]:
+    """`groups` has a number for each photo that has a copy, else -1. `splits` are the source's own."""
     copied = groups >= 0
-    homes = pd.Series(subjects * 4 + pd.factorize(photos.split)[0] + 1)[copied]
-    elsewhere = np.zeros(len(photos), bool)
+    homes = pd.Series(pd.factorize(folders)[0] * 4 + pd.factorize(splits)[0] + 1)[copied]
+    elsewhere = np.zeros(len(groups), bool)
     elsewhere[copied] = homes.groupby(groups[copied]).transform("nunique") > 1
     return {
         "copy_group": pd.Series(groups, dtype="Int32").where(copied),
@@ -95,14 +99,10 @@ def _copies(run: Run, photos: pd.DataFrame, places: pa.Table) -> dict[str, pd.Se
 def _agreements(run: Run, places: pa.Table, first: np.ndarray, second: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
     found = np.zeros(len(first))
     for pairs in np.array_split(np.argsort(first), len(first) // 20_000 + 1):
-        jpegs = shards.thumbnails(run, places.take(np.column_stack([first[pairs], second[pairs]]).ravel()))
-        for pair, one, other in zip(pairs, jpegs[0::2], jpegs[1::2], strict=True):
-            if one and other:
-                a, b = (
-                    np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE))
-                    for jpeg in (one, other)
-                )
-                found[pair] = duplicates.agreement(a, b[:, ::-1].copy() if mirrored[pair] else b)
+        both = shards.thumbnails(run, places.take(np.column_stack([first[pairs], second[pairs]]).ravel()))
+        for pair, one, other in zip(pairs, both, both, strict=True):
+            if one is not None and other is not None:
+                found[pair] = duplicates.agreement(one, other[:, ::-1].copy() if mirrored[pair] else other)
             else:  # an excluded photo and its copies are erased together, and must stay together
                 found[pair] = one is other
     return found

@@ -1,11 +1,13 @@
 """`run.json`: what a run was built from, under which rules, and how far it has got."""
 
+import hashlib
 from enum import StrEnum
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NotRequired, Self
 
 from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
+from curate.curation.lookalikes import Lookalike
 from curate.curation.removals import Removal
 from curate.curation.selection import Selection
 from curate.curation.settings import Rules
@@ -42,13 +44,16 @@ class Funnel(TypedDict):
     doubtful_owner: int  # photos
     copies_elsewhere: int  # photos
     by_gender: dict[str, GenderYield]
+    doubtful_identity: NotRequired[int]  # kept ears; not in format 1
+    undecided_pairs: NotRequired[int]  # of subjects that seem to be one person; likewise
 
 
 class Said(NamedTuple):
-    """The SHA-256 of the two files in which people have their say."""
+    """The SHA-256 of the files in which people have their say."""
 
     decisions: str
     exclusions: str
+    same_person: str = hashlib.sha256(b"").hexdigest()
 
 
 class _Record(BaseModel):
@@ -84,6 +89,7 @@ class RunRecord(_Record):
     limit: int | None
     as_released: bool  # whether the boxes come from a release
     annotations: list[str]  # the SHA-256 of that release's files
+    doubtful_as_released: list[tuple[str, str, int, int]] = []  # the ears that it marks, by folder, file, x and y
 
     rules: Rules
     search_sizes: tuple[int, ...]
@@ -91,7 +97,10 @@ class RunRecord(_Record):
     weights: dict[str, str]  # digests, by kind of model
     graphs: dict[str, str] | None = None  # likewise
     unnamed_graphs: dict[str, str] | None = None  # the graphs behind the shards whose names do not cover them
+    embedder: str | None = None  # the digest of the models behind the embeddings and `quality`
     versions: dict[str, str]
+
+    lookalikes: list[Lookalike] | None = None  # None until identity has been measured on the tables as they are
 
     exclusions: list[str] = []  # the lines of the exclusion list, as last applied
     understood: dict[str, list[Removal]] | None = None  # by line
@@ -111,4 +120,5 @@ class DecidedRecord(RunRecord):
     unmatched_decisions: int
     unmatched_exclusions: list[str]
     nearest_names: dict[str, str | None] = {}  # by unmatched line
+    unmatched_same_person: list[str] = []  # names in that file which are no subject's
     applied: Said  # what is behind the verdicts

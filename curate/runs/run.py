@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from curate.errors import CurateError, InputError
 from curate.files.location import Location
+from curate.runs import schema
 from curate.runs.record import DecidedRecord, Funnel, RunRecord, State
 from curate.runs.schema import FORMAT_VERSION
 
@@ -34,9 +35,9 @@ class Run(Location):
     def _table(self, name: str, columns: Sequence[str] | None) -> pd.DataFrame:
         """For a user to change as they like; `frame` shares Arrow's read-only memory."""
         wanted = [columns] if isinstance(columns, str) else columns
-        with self.parquet(name) as file:
-            if unknown := [column for column in wanted or () if column not in file.schema_arrow.names]:
-                raise InputError(f"{name} has no column {unknown[0]!r}; it has {', '.join(file.schema_arrow.names)}")
+        known = (schema.EARS if name == EARS else schema.IMAGES).names
+        if unknown := [column for column in wanted or () if column not in known]:
+            raise InputError(f"{name} has no column {unknown[0]!r}; it has {', '.join(known)}")
         return self.frame(name, wanted).copy()
 
     @property
@@ -49,6 +50,8 @@ class Run(Location):
             stored = json.loads(self.read(INFO))
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{self} was written by a newer earcurate; upgrade to open it")
+            if stored["format_version"] == 1:  # a run keeps its rules, and this one was not among them
+                stored["rules"]["identity"] = False
             return (DecidedRecord if stored["state"] == State.COMPLETE else RunRecord).model_validate(stored)
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self} is not a run; make one with curate build") from error
@@ -63,7 +66,9 @@ class Run(Location):
         return InputError(f"the build of {self} is not finished; run the same curate build command to finish it")
 
     def write_record(self, record: RunRecord) -> None:
-        self.write(INFO, json.dumps(record.as_json(), indent=2, ensure_ascii=False).encode() + b"\n")
+        """Always as today's format, which keeps an older earcurate from the files that are written next."""
+        stored = record.as_json() | {"format_version": FORMAT_VERSION}
+        self.write(INFO, json.dumps(stored, indent=2, ensure_ascii=False).encode() + b"\n")
 
     @contextlib.contextmanager
     def parquet(self, name: str) -> Iterator[pq.ParquetFile]:
@@ -76,37 +81,53 @@ class Run(Location):
             raise CurateError(f"{name} in {self} is missing or damaged; run curate build again to redo it") from error
 
     def frame(self, name: str, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        return self.arrow(name, columns).to_pandas(self_destruct=True, split_blocks=True)
+
+    def arrow(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
         with self.parquet(name) as file:
-            return file.read(columns).to_pandas(self_destruct=True, split_blocks=True)
+            return _as_today(name, file.read(columns), columns)
 
     def batches(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         with self.parquet(name) as file:
             for group in range(file.num_row_groups):
-                yield file.read_row_group(group, columns)
+                yield _as_today(name, file.read_row_group(group, columns), columns)
 
     def rows(self, name: str, numbers: Iterable[int], columns: Sequence[str] | None = None) -> pd.DataFrame:
         """Some rows of a table, indexed by their number, holding one row group at a time."""
         wanted = pd.Index(sorted(set(numbers)), dtype="int64")
         with self.parquet(name) as file:
-            parts, start = [file.schema_arrow.empty_table().select(columns or file.schema_arrow.names)], 0
+            parts, start = [_as_today(name, file.schema_arrow.empty_table(), columns)], 0
             for group in range(file.num_row_groups):
                 end = start + file.metadata.row_group(group).num_rows
                 inside = wanted[wanted.searchsorted(start) : wanted.searchsorted(end)]
                 if len(inside):
-                    parts.append(file.read_row_group(group, columns).take(inside.to_numpy() - start))
+                    parts.append(
+                        _as_today(name, file.read_row_group(group, columns), columns).take(inside.to_numpy() - start)
+                    )
                 start = end
         return pa.concat_tables(parts).to_pandas().set_axis(wanted)
 
     @contextlib.contextmanager
-    def writer(self, name: str, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
-        repeated = [column for column in schema.names if column in _REPEATED]
+    def writer(self, name: str, fields: pa.Schema) -> Iterator[pq.ParquetWriter]:
+        repeated = [column for column in fields.names if column in _REPEATED]
         with (
             self.replacing(name) as file,
             pq.ParquetWriter(
-                file, schema, use_dictionary=repeated, write_statistics=repeated, write_page_checksum=True
+                file,
+                fields,
+                use_dictionary=[*repeated, _ITEMS_OF_FAILED],
+                write_statistics=repeated,
+                write_page_checksum=True,
             ) as writer,
         ):
             yield writer
 
 
 _REPEATED = {"split", "source_split", "folder", "status", "gender", "side", "model_side", "reason", "shard"}
+_ITEMS_OF_FAILED = "failed.list.element"
+
+
+def _as_today(name: str, table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
+    if name == EARS:
+        return schema.with_later_columns(table, columns)
+    return table if columns is None else table.select(columns)

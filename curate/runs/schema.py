@@ -1,12 +1,13 @@
 """The stored tables. `annotations/` describes them, and a test holds it to this file."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import pyarrow as pa
 
 from curate.curation.columns import ALIGNMENT, FACE
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 _PLACE = [("split", pa.string()), ("folder", pa.string()), ("file_img", pa.string())]
@@ -36,9 +37,18 @@ EAR_MEASURES = pa.schema(
         ("mask", pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())])),
     ]
 )
+# What the recogniser makes of a stored crop. `embedder` names the models behind the other two.
+EMBEDDED = pa.schema([("quality", pa.float64()), ("embedding", pa.binary()), ("embedder", pa.string())])
 # A row per ear with its photo's measures, and one row without an ear for each photo that has none.
 SHARD = pa.schema(
-    [*PHOTO_MEASURES, *EAR_MEASURES, ("crop", pa.binary()), ("thumbnail", pa.binary()), ("erased", pa.bool_())]
+    [
+        *PHOTO_MEASURES,
+        *EAR_MEASURES,
+        ("crop", pa.binary()),
+        ("thumbnail", pa.binary()),
+        ("erased", pa.bool_()),
+        *EMBEDDED,
+    ]
 )
 
 IMAGES = pa.schema(
@@ -62,13 +72,18 @@ VERDICTS = pa.schema(
         ("reviewed", pa.bool_()),
         ("owner_doubtful", pa.bool_()),
         ("doubt", pa.float64()),
+        ("failed", pa.list_(pa.string())),
+        ("identity_doubtful", pa.bool_()),
+        ("same_as", pa.string()),
     ]
 )
+FROM_EMBEDDINGS = pa.schema([("quality", pa.float64()), ("identity_score", pa.float64())])
 EARS = pa.schema(
     [
         EAR_MEASURES[0],
         *_PLACE,
         *list(EAR_MEASURES)[1:],
+        *FROM_EMBEDDINGS,
         *VERDICTS,
         ("photo", pa.int32()),
         ("shard", pa.string()),
@@ -83,7 +98,10 @@ RELEASE_COLUMNS = [
     *PAPER_COLUMNS,
     *("ear_id", "split", "side", "side_score", "angle", *ALIGNMENT),
     *("reviewed", "copy_elsewhere", "photo_width", "photo_height"),
+    *("quality", "identity_doubtful", "same_as"),
 ]
+# The columns of `EARS` that format 1 lacks, and what they read as there.
+_SINCE_FORMAT_2 = {"quality": None, "identity_score": None, "failed": None, "identity_doubtful": False, "same_as": None}
 
 
 class StoredEar(Protocol):
@@ -108,6 +126,17 @@ class StoredEar(Protocol):
     kept: bool
     reason: str
     doubt: float
+    quality: float
+    identity_doubtful: bool
+    same_as: str | float  # NaN for most
+
+
+def with_later_columns(ears: pa.Table, columns: Sequence[str] | None) -> pa.Table:
+    """These columns of an ears table, or all, whichever format it was written in."""
+    wanted = EARS.names if columns is None else list(columns)
+    for name in (_SINCE_FORMAT_2.keys() & wanted) - set(ears.column_names):
+        ears = ears.append_column(name, pa.repeat(pa.scalar(_SINCE_FORMAT_2[name], EARS.field(name).type), len(ears)))
+    return ears.select(wanted)
 
 
 def conform(table: pa.Table, wanted: pa.Schema) -> pa.Table:

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
 
+import cv2
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +12,7 @@ import pyarrow.parquet as pq
 
 from curate.errors import CurateError
 from curate.runs.run import Run
-from curate.runs.schema import SHARD, StoredEar, conform
+from curate.runs.schema import EMBEDDED, SHARD, StoredEar, conform
 
 FOLDER = "shards"
 _ALWAYS_THERE = {"path", "folder", "file_img", "status", "ear_id", "crop", "erased"}
@@ -79,20 +81,22 @@ def crops(run: Run, ears: pd.DataFrame) -> Iterator[tuple[StoredEar, bytes]]:
         yield ear, pngs[ear.ear_id].as_py()
 
 
-def thumbnails(run: Run, photos: pa.Table) -> list[bytes | None]:
-    """The JPEG thumbnail of each row of `photos`, which needs `path` and `shard`. None once it is erased."""
+def thumbnails(run: Run, photos: pa.Table) -> Iterator[np.ndarray | None]:
+    """The thumbnail of each row of `photos`, which needs `path` and `shard`. None once it is erased."""
     found: dict[str, bytes | None] = {}
     for name, paths in photos.to_pandas().groupby("shard").path:
         table = read(run, name, ["path", "thumbnail"])
         table = table.filter(pc.is_in(table["path"], pa.array(paths.tolist())))
         found |= dict(zip(table["path"].to_pylist(), table["thumbnail"].to_pylist(), strict=True))
-    return [found[path] for path in photos["path"].to_pylist()]
+    for path in photos["path"].to_pylist():
+        jpeg = found[path]
+        yield cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_GRAYSCALE) if jpeg else None
 
 
 def erase(run: Run, name: str, paths: Collection[str]) -> None:
-    """Rewrite a shard without these photos' crops, masks and thumbnails."""
+    """Rewrite a shard without these photos' crops, masks, thumbnails and embeddings."""
     if all(row["erased"] for row in read(run, name, ["path", "erased"]).to_pylist() if row["path"] in paths):
         return
-    blank = {"crop": None, "mask": None, "thumbnail": None, "erased": True}
+    blank = dict.fromkeys(["crop", "mask", "thumbnail", *EMBEDDED.names]) | {"erased": True}
     rows = [row | blank if row["path"] in paths else row for row in read(run, name).to_pylist()]
     write(run, name, pa.Table.from_pylist(rows, SHARD))

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from curate.curation import filters, selection
+from curate.curation import filters, lookalikes, selection
 from curate.curation.columns import BOX, FACE
+from curate.curation.lookalikes import Lookalike
 from curate.curation.review_matching import match_decisions
 from curate.curation.selection import Selection
 from curate.errors import InputError
-from curate.runs import decisions, erasing, exclusion_file, schema
+from curate.runs import decisions, embeddings, erasing, exclusion_file, identifying, same_person, schema, tables
+from curate.runs.embeddings import Embeddings
 from curate.runs.exclusion_list import ExclusionList
 from curate.runs.funnel import count_funnel
 from curate.runs.record import DecidedRecord, RunRecord, Said, State
@@ -29,7 +30,7 @@ _PHOTO_COLUMNS = [
 ]
 _EAR_COLUMNS = [
     *("ear_id", "folder", "file_img", "photo", *BOX, "height", "width", "ratio", "mask_per"),
-    *("ear_nonear", "model_side", "side_score", "score", "angle"),
+    *("ear_nonear", "model_side", "side_score", "score", "angle", *schema.FROM_EMBEDDINGS.names),
 ]
 _DECIDED_OF_PHOTOS = ["split", "excluded"]
 
@@ -42,6 +43,8 @@ class _Judgement:
     listed: ExclusionList
     selection: Selection
     unmatched_decisions: pd.DataFrame
+    lookalikes: list[Lookalike] | None  # None in a run without embeddings
+    pairs: same_person.Pairs
 
     @property
     def newly_excluded(self) -> pd.Series:
@@ -49,19 +52,28 @@ class _Judgement:
 
 
 def decide(
-    run: Run, record: RunRecord, to_exclude: Sequence[str] = (), splits_before: pd.DataFrame | None = None
+    run: Run,
+    record: RunRecord,
+    to_exclude: Sequence[str] = (),
+    splits_before: pd.DataFrame | None = None,
+    at_hand: Embeddings | None = None,
 ) -> DecidedRecord:
     """Rewrite the verdicts and the report under `record.rules`. Hold the run's lock.
 
-    Whatever can be refused is refused before the first write.
+    Whatever can be refused is refused before the first write. `at_hand` saves reading the embeddings again.
     """
     applied = what_people_said(run)
-    judgement = _judge(run, record, to_exclude)
+    judgement = _judge(run, record, to_exclude, at_hand)
     _log_moves(judgement.photos_before if splits_before is None else splits_before, judgement.photos)
 
     if to_exclude:
         exclusion_file.add(run, to_exclude)
         applied = applied._replace(exclusions=what_people_said(run).exclusions)
+    if what_people_said(run).same_person == applied.same_person:  # or someone has saved it just now
+        same_person.write(run, judgement.pairs)
+        applied = applied._replace(same_person=what_people_said(run).same_person)
+    if judgement.newly_excluded.any():
+        record = record.replace(lookalikes=None)  # so that identity is measured again after a kill, too
     to_erase = erasing.paths_by_shard(run, judgement.photos, judgement.listed)
     record = judgement.listed.remember(run, record, judgement.photos)
     record = record.replace(state=State.DECIDING, erased_shards=sorted(to_erase))
@@ -72,7 +84,7 @@ def decide(
     _write_tables(run, judgement)
 
     decided = _decided(record, judgement, applied)
-    write_report(run, decided, judgement.ears)
+    write_report(run, decided, judgement.ears, judgement.pairs.lines)
     run.write_record(decided)
     return decided
 
@@ -81,10 +93,10 @@ def what_people_said(run: Run) -> Said:
     def digest(name: str) -> str:
         return hashlib.sha256(run.read(name) if run.exists(name) else b"").hexdigest()
 
-    return Said(digest(decisions.FILE), digest(exclusion_file.FILE))
+    return Said(digest(decisions.FILE), digest(exclusion_file.FILE), digest(same_person.FILE))
 
 
-def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str]) -> _Judgement:
+def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str], at_hand: Embeddings | None) -> _Judgement:
     lines = decisions.read(run)
     columns = list(_PHOTO_COLUMNS)  # the hashes are large, and read only where they are needed
     if len(lines):
@@ -101,12 +113,33 @@ def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str]) -> _Judgement
         )
 
     ears = run.frame(EARS, _EAR_COLUMNS)
+    found = record.lookalikes
+    if record.embedder and (found is None or (photos.excluded & ~_was_excluded(stored)).any()):
+        measured = identifying.identify(ears, photos, at_hand or embeddings.read(run))
+        ears["quality"], ears["identity_score"], found = measured.quality, measured.scores, measured.lookalikes
+    homes = lookalikes.homes(photos)
+    pairs = same_person.listed(run, found or [], homes)
+    held_back = lookalikes.held_back(pairs.lines, homes, undecided_too=record.rules.identity)
+    photos["person_elsewhere"] = photos.folder.isin(held_back)
+
+    if record.as_released:
+        ears["doubtful_as_released"] = pd.MultiIndex.from_frame(ears[["folder", "file_img", "x", "y"]]).isin(
+            record.doubtful_as_released
+        )
     standing, unmatched = match_decisions(lines, ears, photos) if len(lines) else (filters.NO_DECISIONS, lines)
     verdicts = filters.verdicts(ears, photos, record.rules, standing, record.as_released)
     verdicts["split"] = photos.split.astype("category").take(ears.photo).array
+    verdicts["same_as"] = (
+        _same_as(photos.folder, lookalikes.first_names(pairs.lines, homes.dropna().index)).take(ears.photo).array
+    )
     ears = pd.concat([ears, verdicts], axis=1)
     ears["selected"], chosen = _select(ears, photos, record)
-    return _Judgement(stored[["folder", *_DECIDED_OF_PHOTOS]], photos, ears, listed, chosen, unmatched)
+    return _Judgement(stored[["folder", *_DECIDED_OF_PHOTOS]], photos, ears, listed, chosen, unmatched, found, pairs)
+
+
+def _same_as(subjects: pd.Series, first_names: dict[str, str]) -> pd.Series:
+    named = subjects[subjects.isin(list(first_names))].map(first_names)
+    return named.astype(pd.CategoricalDtype(pd.Index(sorted(set(named)), dtype="str"))).reindex(subjects.index)
 
 
 def _was_excluded(stored: pd.DataFrame) -> np.ndarray:
@@ -121,7 +154,10 @@ def _select(ears: pd.DataFrame, photos: pd.DataFrame, record: RunRecord) -> tupl
     genders = photos[["folder", "gender"]].drop_duplicates("folder").set_index("folder").gender
     selected = np.zeros(len(ears), bool)
     columns = ["ear_id", "split", "folder", "height", "width", "ratio"]
-    selected[kept], chosen = selection.select(ears.loc[kept, columns], genders, record.rules)
+    usable = ears.loc[kept, columns]
+    if (is_joined := ears.same_as[kept].notna()).any():
+        usable["folder"] = usable.folder.mask(is_joined, ears.same_as[kept].astype("str"))
+    selected[kept], chosen = selection.select(usable, genders, record.rules)
     return selected, chosen
 
 
@@ -131,39 +167,27 @@ def _log_moves(before: pd.DataFrame, photos: pd.DataFrame) -> None:
 
 
 def _write_tables(run: Run, judgement: _Judgement) -> None:
-    _replace_columns(run, EARS, schema.EARS, judgement.ears[["split", *schema.VERDICTS.names]])
+    decided_of_ears = ["split", *schema.FROM_EMBEDDINGS.names, *schema.VERDICTS.names]
+    tables.replace_columns(run, EARS, judgement.ears[decided_of_ears])
     if not judgement.photos_before[_DECIDED_OF_PHOTOS].equals(judgement.photos[_DECIDED_OF_PHOTOS]):
-        _replace_columns(run, IMAGES, schema.IMAGES, judgement.photos[_DECIDED_OF_PHOTOS])
+        tables.replace_columns(run, IMAGES, judgement.photos[_DECIDED_OF_PHOTOS])
     if len(judgement.unmatched_decisions):
         run.write(UNMATCHED, decisions.as_csv(judgement.unmatched_decisions))
     elif run.exists(UNMATCHED):
         run.fs.rm_file(run.join(UNMATCHED))
 
 
-def _replace_columns(run: Run, name: str, wanted: pa.Schema, columns: pd.DataFrame) -> None:
-    """Rewrite a table a row group at a time. An excluded ear loses its mask."""
-    others = [column for column in wanted.names if column not in columns]
-    start = 0
-    with run.writer(name, wanted) as writer:
-        for batch in run.batches(name, others):
-            part = columns.iloc[start : start + len(batch)]
-            start += len(batch)
-            for column in part:
-                batch = batch.append_column(column, pa.array(part[column]))
-            if "reason" in part and (erased := (part.reason == "excluded").to_numpy()).any():
-                masks = batch["mask"].take(pa.array(np.arange(len(batch)), mask=erased))
-                batch = batch.drop_columns("mask").append_column("mask", masks)
-            writer.write_table(schema.conform(batch, wanted))
-
-
 def _decided(record: RunRecord, judgement: _Judgement, applied: Said) -> DecidedRecord:
     outcome = {
         "state": State.COMPLETE,
-        "funnel": count_funnel(judgement.ears, judgement.photos),
+        "funnel": count_funnel(judgement.ears, judgement.photos, judgement.pairs.undecided),
         "selection": judgement.selection,
         "unmatched_decisions": len(judgement.unmatched_decisions),
         "unmatched_exclusions": judgement.listed.unmatched,
         "nearest_names": judgement.listed.nearest_names(judgement.photos),
+        "unmatched_same_person": judgement.pairs.unknown_names,
+        "lookalikes": judgement.lookalikes,
+        "format_version": schema.FORMAT_VERSION,
         "applied": applied,
     }
     return DecidedRecord.model_validate(dict(record) | outcome)

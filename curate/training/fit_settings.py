@@ -8,15 +8,15 @@ from pydantic import Field, model_validator
 
 from curate.options import Settings
 
-Kind = Literal["detector", "ear-classifier", "side", "aligner"]
+Kind = Literal["detector", "ear-classifier", "side", "aligner", "quality"]
 
 
 class TrainingSet(Settings):
     """One set of photos. Paths are relative to `data`."""
 
-    format: Literal["masks", "celebamask", "coco", "unlabelled"]
+    format: Literal["masks", "celebamask", "coco", "unlabelled", "run"]
     images: Path
-    """The folder of photos; for `celebamask`, the folder that holds either layout."""
+    """The folder of photos; for `celebamask`, the folder that holds either layout; for `run`, the run."""
     labels: Path | None = None
     """The folder of masks, or the COCO JSON file."""
     share: float = Field(1.0, gt=0)
@@ -42,7 +42,7 @@ class TrainingSet(Settings):
 
 
 class FitSettings(Settings):
-    """Train one of the four curation models."""
+    """Train one of the curation models."""
 
     kind: Kind
     """The model to train."""
@@ -91,3 +91,9 @@ class FitSettings(Settings):
     """Processes that prepare samples; 0 prepares them in the trainer."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to train."""
+
+    @model_validator(mode="after")
+    def _sets_suit_the_kind(self) -> Self:
+        if any((entry.format == "run") != (self.kind == "quality") for entry in self.sets):
+            raise ValueError("the quality model learns from sets of the format run, and no other model does")
+        return self

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from functools import cache
 from typing import Any
@@ -28,6 +28,7 @@ from curate.training.fit_settings import FitSettings
 from curate.training.labelled_sets import LURE_SCORE, SplitSet, find_lures, read_labelled
 from curate.training.loop import Draw, Objective, Schedule, train
 from curate.training.model_output import claimed
+from curate.training.quality import QualityHead, QualityObjective, read_examples
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +38,19 @@ def fit(settings: FitSettings) -> None:
     if settings.backend == "detectron2":
         detectron.require()
     with claimed(settings.out):
-        _fit(settings)
+        (_fit_quality if settings.kind == "quality" else _fit_on_photos)(settings)
 
 
-def _fit(settings: FitSettings) -> None:
+def _fit_quality(settings: FitSettings) -> None:
+    examples = read_examples(settings.sets, settings.data)
+    log.info(f"{len(examples.targets):,} ears, of which {examples.is_held_out.sum():,} are held out")
+    torch.manual_seed(settings.seed)
+    objective = QualityObjective(QualityHead(examples.clues))
+    if _train(settings, [examples.targets.tobytes()], objective, examples, examples.held_out_figures):
+        save_model(objective.net, {"kind": "quality"}, settings.out)
+
+
+def _fit_on_photos(settings: FitSettings) -> None:
     @cache
     def teacher(sizes: tuple[int, ...], min_score: float = LURE_SCORE) -> Detector:
         return load_detector(settings.teacher, sizes, min_score=min_score)
@@ -69,17 +79,23 @@ def _network(settings: FitSettings) -> Any:
     return net
 
 
+def _labels(sets: list[SplitSet]) -> Iterator[bytes]:
+    """What a checkpoint knows its photos by."""
+    for photo in (photo for split in sets for photo in split.train):
+        yield repr((photo.path.name, [(ear.box, ear.side) for ear in photo.ears])).encode()
+
+
 def _train(
     settings: FitSettings,
-    sets: list[SplitSet],
+    data: Iterable[bytes],
     objective: Objective,
     draw: Draw,
     validate: Callable[[Any], dict[str, float]],
 ) -> bool:
     schedule = Schedule(**settings.model_dump(include={field.name for field in fields(Schedule)}))
     digest = hashlib.sha256(settings.model_dump_json(exclude={"out", "data", "loaders", "device"}).encode())
-    for photo in (photo for split in sets for photo in split.train):
-        digest.update(repr((photo.path.name, [(ear.box, ear.side) for ear in photo.ears])).encode())
+    for part in data:
+        digest.update(part)
     main = train(objective, draw, schedule, settings.out, digest.hexdigest(), validate)
     if main:
         (settings.out / "validation.json").write_text(json.dumps(validate(objective), indent=2) + "\n")
@@ -91,7 +107,7 @@ def _fit_compact_detector(settings: FitSettings, sets: list[SplitSet]) -> None:
         return compact.score_detector(compact.detector_in_training(objective.net), sets)
 
     net = _network(settings)
-    if _train(settings, sets, DetectorObjective(net), compact.windows(settings, sets), validate):
+    if _train(settings, _labels(sets), DetectorObjective(net), compact.windows(settings, sets), validate):
         config = {"kind": "detector", "backbone": settings.backbone}
         zoo.write_graphs(save_model(net, config, settings.out, half=True), WINDOW)
 
@@ -101,7 +117,7 @@ def _fit_detectron2(settings: FitSettings, sets: list[SplitSet]) -> None:
 
     objective = Detectron2Objective(settings)
     draw = compact.windows(settings, sets)
-    if _train(settings, sets, objective, draw, lambda trained: compact.score_detector(trained.detector, sets)):
+    if _train(settings, _labels(sets), objective, draw, lambda trained: compact.score_detector(trained.detector, sets)):
         save_model(objective.net, {}, settings.out)
         (settings.out / CONFIG).unlink()
         (settings.out / detectron.CONFIG).write_text(objective.config.dump())
@@ -138,7 +154,7 @@ def _fit_crop_model(settings: FitSettings, sets: list[SplitSet], teacher: Callab
     draw = CropSamples(kind, groups, shares, size, settings.augmentation == "paper")
     if _train(
         settings,
-        sets,
+        _labels(sets),
         objective,
         draw,
         lambda trained: score(kind, network(trained), test_size, held_out),

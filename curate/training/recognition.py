@@ -18,7 +18,7 @@ from curate.curation.duplicates import as_words
 from curate.ear_sets.ear_set import EarSet
 from curate.errors import CurateError
 from curate.evaluation.ear_model import EarModel
-from curate.evaluation.overlap import Provenance
+from curate.evaluation.provenance import Provenance
 from curate.files.location import Location
 from curate.nets import zoo
 from curate.nets.architecture import VGGS
@@ -29,6 +29,7 @@ from curate.nets.weights import save_model
 from curate.training.loop import Schedule, train
 from curate.training.model_output import claimed
 from curate.training.recogniser import classes, ear_store, validation
+from curate.training.recogniser.blends import Blends, open_blends
 from curate.training.recogniser.default_recipe import with_default_recipe
 from curate.training.recogniser.distillation import DistillationObjective, at_width, turned_towards
 from curate.training.recogniser.ear_store import EarStore
@@ -64,8 +65,17 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
         try:
             store, ears = ear_store.open_store(sets, settings, data)
             ears = classes.divide(ears, settings)
-            with contextlib.closing(store):
-                figures = _teach(net, store, ears, settings, data, knows_ears=is_model(settings.init) and not fresh)
+            with contextlib.ExitStack() as stack:
+                stack.callback(store.close)
+                blends = None
+                if settings.blends:
+                    blends = open_blends(
+                        store, ears[ears.part == classes.TAUGHT], settings, _recipe_digest(data, settings)
+                    )
+                    stack.callback(blends.close)
+                figures = _teach(
+                    net, store, blends, ears, settings, data, knows_ears=is_model(settings.init) and not fresh
+                )
         except CurateError:
             ear_store.remove(settings)
             raise
@@ -77,16 +87,25 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
 
 
 def _teach(
-    net: Recogniser, store: EarStore, ears: pd.DataFrame, settings: TrainSettings, data: str, knows_ears: bool
+    net: Recogniser,
+    store: EarStore,
+    blends: Blends | None,
+    ears: pd.DataFrame,
+    settings: TrainSettings,
+    data: str,
+    knows_ears: bool,
 ) -> dict[str, float] | None:
     """Train `net` in place. Of several processes, only the main one gets the figures."""
     taught = ears[ears.part == classes.TAUGHT]
     objective: RecogniserObjective
     if settings.teacher:
-        objective, targets = DistillationObjective(net, settings), at_width(np.stack(taught.target), net.top_width)
+        objective, lessons = DistillationObjective(net, settings), [np.stack(taught.target)]
+        targets = at_width(np.concatenate([*lessons, blends.targets] if blends else lessons), net.top_width)
         if knows_ears and settings.backbone not in VGGS:  # or it would first have to unlearn its own directions
             some = np.arange(0, len(taught), math.ceil(len(taught) / _EARS_TO_TURN_BY))
             targets = turned_towards(targets, targets[some], validation.embed(net, store, taught.index[some]))
+        if blends:
+            blends.targets = targets[len(taught) :]
     else:
         has_centres = knows_ears and settings.loss == "arcface" and settings.backbone not in VGGS
         centres = partial(validation.class_centres, net, store, taught) if has_centres else None
@@ -97,6 +116,7 @@ def _teach(
         targets=targets,
         mirrored=(taught.side == "left").to_numpy() & settings.one_way,
         cumulative_chances=np.cumsum(classes.chances(taught, settings)),
+        blends=blends,
     )
     schedule = _schedule(taught, settings)
     _announce(ears, schedule, settings)
@@ -106,14 +126,14 @@ def _teach(
         figures.update(validation.held_out_figures(trained, store, ears))
         return figures
 
-    recipe = settings.model_dump_json(
-        exclude={"inputs", "names", "out", "loaders", "device", "compiled", "onnx", "validations"}
-    )
-    if not train(
-        objective, samples, schedule, settings.out, hashlib.sha256((data + recipe).encode()).hexdigest(), validate
-    ):
+    if not train(objective, samples, schedule, settings.out, _recipe_digest(data, settings), validate):
         return None
     return figures or validate(objective)
+
+
+def _recipe_digest(data: str, settings: TrainSettings) -> str:
+    without_effect = {"inputs", "names", "out", "loaders", "device", "compiled", "onnx", "validations"}
+    return hashlib.sha256((data + settings.model_dump_json(exclude=without_effect)).encode()).hexdigest()
 
 
 def _schedule(taught: pd.DataFrame, settings: TrainSettings) -> Schedule:

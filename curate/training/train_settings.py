@@ -31,6 +31,8 @@ class TrainSettings(Settings):
     """Leave a subject with ears in fewer photos out of the classes."""
     teacher: str | None = None
     """Learn this recogniser's embeddings instead of classes. The ears then need no labels."""
+    blends: int = Field(0, ge=0, le=1_000_000)
+    """With a teacher, also learn from this many made-up ears, each a blend of two clear ones."""
     backbone: str = "iresnet100"
     """iresnet18, iresnet34, iresnet50, iresnet100, vgg16, vggear, or any timm name."""
     size: str = Field("224x128", pattern=r"^([3-9]\d|[1-9]\d\d)x([3-9]\d|[1-9]\d\d)$")
@@ -120,6 +122,12 @@ class TrainSettings(Settings):
         for name in ("depth", "cell_width", "embedding", "one_way") if is_not_timm else ():
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"--{name.replace('_', '-')} is for timm backbones, not {self.backbone}")
+        return self
+
+    @model_validator(mode="after")
+    def _blends_have_a_teacher(self) -> Self:
+        if self.blends and not self.teacher:
+            raise ValueError("--blends needs a --teacher")
         return self
 
     @property

@@ -29,11 +29,25 @@ def test_the_shipped_detector_and_ear_classifier_hold_their_cards_figures(data, 
     assert passing == pytest.approx(int(re.search(r"that pass 0.8 \| (\d+)", classifier)[1]), abs=3)
 
 
-def test_the_shipped_recogniser_holds_its_cards_figures(data, tmp_path, monkeypatch):
+def test_quality_beats_the_simpler_measures_on_awe(data, tmp_path):
+    for name in ("awe", "vggface2"):
+        (tmp_path / name).symlink_to(data / name)
+    curate("assess", "--data", tmp_path, "--out", tmp_path / "out", "--part", "quality")
+    awe = json.loads((tmp_path / "out/figures.json").read_text())["quality"]["awe"]
+    at_30 = {measure: curve[2] for measure, curve in awe["relative fnmr"].items()}
+    assert min(at_30, key=at_30.get) == "quality"
+    card = (CLONE / "models/quality/README.md").read_text()
+    assert at_30["quality"] == pytest.approx(
+        float(re.search(r"\| AWE,[^|]*\| [\d.]+ \| \**([\d.]+)", card)[1]), abs=0.02
+    )
+
+
+@pytest.mark.parametrize("model", ["shipped", "shipped-small"])
+def test_a_shipped_recogniser_holds_its_cards_figures(model, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "awe: cross-dataset" in curate("verify", "--dataset", f"awe={data}/awe", "--no-report")
-    found = pd.read_csv("runs/shipped-verification/results.csv").set_index("protocol").loc["same_side"]
-    card = (CLONE / "models/shipped/README.md").read_text()
+    assert "awe: cross-dataset" in curate("verify", model, "--dataset", f"awe={data}/awe", "--no-report")
+    found = pd.read_csv(f"runs/{model}-verification/results.csv").set_index("protocol").loc["same_side"]
+    card = (CLONE / f"models/{model}/README.md").read_text()
     auc, fnmr = (float(re.search(rf"\| AWE {name} \| ([\d.]+)", card)[1]) for name in ("AUC", "FNMR at FMR 1%"))
     assert found.auc == pytest.approx(auc, abs=0.001)
     assert found.fnmr_at_fmr_1 == pytest.approx(fnmr, abs=0.005)

@@ -13,7 +13,9 @@ from tests.kit import face, variant
 def photo(**columns):
     plain = {"split": "train", "folder": "a", "file_img": "1.jpg", "width": 300, "height": 300, "bytes": 1}
     unknown = dict.fromkeys(["face_x", "face_y", "face_width", "face_height", "copy_group"], np.nan)
-    return pd.DataFrame([plain | unknown | {"excluded": False, "copy_elsewhere": False} | columns])
+    return pd.DataFrame(
+        [plain | unknown | {"excluded": False, "copy_elsewhere": False, "person_elsewhere": False} | columns]
+    )
 
 
 def ear(middle=210, side="left", height=50, width=20, **columns):
@@ -23,6 +25,7 @@ def ear(middle=210, side="left", height=50, width=20, **columns):
         box
         | shape
         | {"photo": 0, "model_side": side, "side_score": 0.99, "mask_per": 0.7, "ear_nonear": 0.95}
+        | {"quality": 0.5, "identity_score": np.nan}
         | columns
     )
 
@@ -36,6 +39,9 @@ def ear(middle=210, side="left", height=50, width=20, **columns):
         ({"width": 14, "mask_per": 0.1}, "size"),
         ({"mask_per": 0.333}, "mask"),
         ({"height": 71}, "ratio"),
+        ({"quality": 0}, None),
+        ({"identity_score": -9}, "identity"),
+        ({"identity_score": -9, "quality": 0.1}, None),
         ({"height": 15, "width": 26}, "ratio"),
     ],
 )

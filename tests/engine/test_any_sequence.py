@@ -96,7 +96,11 @@ class Lab(RuleBasedStateMachine):
             if word == "reject":
                 assert reason in ("review", "excluded")
             elif word == "keep":
-                assert ears.kept[ear] or reason == "excluded" or (reason == "conflict" and copies.split.nunique() > 1)
+                assert (
+                    ears.kept[ear]
+                    or reason in ("excluded", "same_person")
+                    or (reason == "conflict" and copies.split.nunique() > 1)
+                )
 
     @invariant()
     def no_picture_is_in_two_splits(self):

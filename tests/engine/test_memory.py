@@ -20,6 +20,7 @@ def built(tmp_path_factory):
     for number in range(16):
         save(variant(number), folder / f"photos/set/{SUBJECTS[number // 4]}/{number % 4}.jpg", quality=92)
     rules = ("--seed", 5, "--test-share", 0.4, "--min-size", 20, "--search-size", 192)
+    rules += ("--no-identity",)  # all four have one face
     printed = curate(
         "build", "--source", "folder", "--root", folder / "photos", "--out", folder / "run", *QUICK, *rules
     )

@@ -3,6 +3,7 @@ import hashlib
 import re
 
 from curate.engine.job import MEASURE_VERSION
+from curate.inference.embedder import EMBED_VERSION
 from tests.kit import CLONE
 
 MEASURING = [
@@ -13,7 +14,9 @@ MEASURING = [
     "runs/shard_rows.py",
 ]
 HASHING = ("curation/duplicates.py", ["thumbnail", "perceptual_hash"])
-KNOWN = (1, "557be924b587f638")
+KNOWN = (1, "0667b7e60fa30683")
+EMBEDDING = ["curation/prepare.py", "curation/vectors.py", "inference/embedder.py"]
+KNOWN_EMBEDDING = (1, "14bcb709aa02cf0e")
 
 
 def statements(path, only=None):
@@ -32,4 +35,11 @@ def test_the_code_that_measures_has_not_changed_unnoticed():
     assert (MEASURE_VERSION, hashlib.sha256(repr(code).encode()).hexdigest()[:16]) == KNOWN, (
         "The code that measures has changed. If a measurement can differ, raise MEASURE_VERSION, or old shards "
         "will pass for new ones. Then put the new pair into KNOWN."
+    )
+
+
+def test_the_code_that_embeds_has_not_changed_unnoticed():
+    digest = hashlib.sha256(repr([statements(path) for path in EMBEDDING]).encode()).hexdigest()[:16]
+    assert (EMBED_VERSION, digest) == KNOWN_EMBEDDING, (
+        "If a result can differ, raise EMBED_VERSION. Then put the pair here."
     )

@@ -159,3 +159,15 @@ def test_a_small_detectron2_model_trains_and_builds_the_same_columns(own_labels,
     (tmp_path / "model/config.yaml").write_text(f"SEED: !!python/object/apply:os.mkdir ['{tmp_path}/ran']")
     assert "cannot use the detectron2 config" in curate(*build, "--out", tmp_path / "other", status=2)
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_quality_model_is_fitted_on_runs(finished, tmp_path):
+    recipe = f'steps = 300\naveraging = 0\nsets = [{{ format = "run", images = "{finished}", validation = 0.5 }}]'
+    (tmp_path / "recipe.toml").write_text(recipe)
+    curate("fit", "quality", "--config", tmp_path / "recipe.toml", "--out", tmp_path / "quality")
+    assert json.loads((tmp_path / "quality/validation.json").read_text())["correlation"] > 0.2
+    fitted, shipped = (load_file(folder / "quality/weights.safetensors") for folder in (tmp_path, CLONE / "models"))
+    assert {name: each.shape for name, each in fitted.items()} == {name: each.shape for name, each in shipped.items()}
+    assert "format run" in curate(
+        "fit", "side", "--config", tmp_path / "recipe.toml", "--out", tmp_path / "x", status=2
+    )

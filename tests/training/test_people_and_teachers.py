@@ -171,3 +171,13 @@ def test_freezing_ten_stages_freezes_all_four():
     trained = {name.split(".")[1] for name, parameter in net.named_parameters() if parameter.requires_grad}
     assert not any(name.startswith("layer") for name in trained)
     assert "fc" in trained
+
+
+def test_a_student_learns_from_blends_too_and_keeps_none(tmp_path):
+    ears = ear_folder(tmp_path / "ears", {"a": 4, "b": 4})
+    student = ("--teacher", "shipped-small", *TINY, "--steps", 4, "--batch-size", 8)
+    assert "making 6 blends" in curate("train", ears, *student, "--blends", 6, "--out", tmp_path / "with")
+    curate("train", ears, *student, "--out", tmp_path / "without")
+    assert EarModel(tmp_path / "with").embed([ear(1)])[0] @ EarModel(tmp_path / "without").embed([ear(1)])[0] < 0.9999
+    assert not list(tmp_path.glob("with/**/*.npy"))
+    assert "needs a --teacher" in curate("train", ears, "--blends", 6, "--out", tmp_path / "refused", status=2)

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from curate.training.recogniser.blends import Blends
 from curate.training.recogniser.ear_store import EarStore
 
 RECUT_SHARE = 0.4  # of the samples, where there are recuts
+BLEND_SHARE = 0.5  # likewise
 
 
 @dataclass
@@ -18,8 +20,12 @@ class Samples:
     targets: np.ndarray  # a class, or a teacher's embedding
     mirrored: np.ndarray
     cumulative_chances: np.ndarray
+    blends: Blends | None = None
 
     def __call__(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        if self.blends and rng.random() < BLEND_SHARE:
+            number = rng.integers(len(self.blends.targets))
+            return {"pixels": np.array(self.blends.pixels[number]), "target": self.blends.targets[number]}
         index = np.searchsorted(self.cumulative_chances, rng.random() * self.cumulative_chances[-1])
         is_recut = self.store.cuts > 1 and rng.random() < RECUT_SHARE
         pixels = self.store.pixels(self.rows[index], int(rng.integers(1, self.store.cuts)) if is_recut else 0)

@@ -1,0 +1,119 @@
+"""Find copies of one picture that are cut too differently for a hash, through an ear that they share.
+
+Embeddings propose pairs of ears. Their boxes say how one photo would lie on the other, and the thumbnails decide
+whether it does: a studio's next shot has the same ear too, but not the same face.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from curate.curation import duplicates, vectors
+from curate.curation.duplicates import Links
+
+LEAST_COSINE = 0.85
+_NEIGHBOURS = 2  # that each ear proposes
+_BLOCK = 1024  # ears that are compared with each other; a subject with more is split
+_SPLITTINGS = 4  # of such a subject, since one may part two copies
+
+_LEAST_ROUGH_CORRELATION = 0.7  # by the boxes alone; it spares most pairs the lining up
+_RECUT_SHIFT = 8  # pixels of a thumbnail; a tripod's shots move less
+_LEAST_AGREEMENT = 0.95  # all over, of pictures that are cut alike. The London Set's shots reach 0.93
+_LEAST_HEAD_AGREEMENT = 0.9  # of a recut, which may have a new caption, frame or background
+_HEAD = ((-0.6, 2.5), (-1, 1.6))  # from the ear's middle in ear heights: towards the face, and down
+_LEAST_HEAD_PIXELS = 50
+_RIM = 4  # pixels of a thumbnail that blurring spoils
+
+
+@dataclass(frozen=True)
+class EarInPhoto:
+    thumbnail: np.ndarray
+    photo_size: tuple[int, int]  # width, height
+    box: tuple[int, int, int, int]
+    ear_height: float  # once upright
+    angle: float
+    is_left: bool
+
+    def to_ear(self) -> np.ndarray:
+        """From a thumbnail's pixels to a frame in which the ear is at the origin, upright, a right ear and 1 tall."""
+        x, y, x2, y2 = self.box
+        across, down = np.divide(self.photo_size, len(self.thumbnail))
+        to_photo = np.array([[across, 0, (across - x - x2) / 2], [0, down, (down - y - y2) / 2], [0, 0, 1]])
+        upright = np.vstack([cv2.getRotationMatrix2D((0, 0), -self.angle, 1 / self.ear_height), [0, 0, 1]])
+        return np.diag([-1 if self.is_left else 1, 1, 1]) @ upright @ to_photo
+
+
+def are_copies(one: EarInPhoto, other: EarInPhoto) -> bool:
+    wide, close = sorted((one, other), key=lambda ear: -abs(np.linalg.det(ear.to_ear())))
+    guess = (np.linalg.inv(close.to_ear()) @ wide.to_ear())[:2]
+    first, second = wide.thumbnail.astype(np.float32), _as_coarse(close.thumbnail, guess)
+    if _rough_correlation(first, second, guess) < _LEAST_ROUGH_CORRELATION:
+        return False
+    matrix = duplicates.lined_up(first, second, guess)
+    if matrix is None:
+        return False
+    shared = _shared_part(first.shape, matrix)
+    rows, columns = np.nonzero(shared)
+    points = np.stack([columns, rows, np.ones(len(rows))])
+    on_head = np.all(
+        [(low < at) & (at < high) for at, (low, high) in zip(wide.to_ear() @ points, _HEAD, strict=False)], 0
+    )
+    if on_head.sum() < _LEAST_HEAD_PIXELS:
+        return False
+    details = duplicates.fine_detail(first, duplicates.laid_over(second, matrix), shared)
+    agreement = duplicates.local_agreement(*(detail * shared for detail in details))[shared]
+    if np.abs(matrix @ points - points[:2]).max() >= _RECUT_SHIFT:
+        return bool(agreement[on_head].min() >= _LEAST_HEAD_AGREEMENT)
+    return bool(agreement.min() >= _LEAST_AGREEMENT)
+
+
+def _as_coarse(thumbnail: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Without the detail that the wider picture's thumbnail lacks."""
+    zoom_squared, pixels = abs(np.linalg.det(matrix[:, :2])), thumbnail.astype(np.float32)
+    return duplicates.blurred(pixels, 0.45 * np.sqrt(zoom_squared - 1)) if zoom_squared > 1.2 else pixels
+
+
+def _shared_part(shape: tuple[int, ...], matrix: np.ndarray) -> np.ndarray:
+    inner = np.zeros(shape, np.uint8)
+    inner[_RIM:-_RIM, _RIM:-_RIM] = 1
+    moved = cv2.warpAffine(inner, matrix, shape[::-1], flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP)
+    return np.logical_and(inner, moved)
+
+
+def _rough_correlation(first: np.ndarray, second: np.ndarray, guess: np.ndarray) -> float:
+    shared = _shared_part(first.shape, guess)
+    if shared.sum() < _LEAST_HEAD_PIXELS:
+        return 0.0
+    one, other = (
+        vectors.unit(part - part.mean()) for part in (first[shared], duplicates.laid_over(second, guess)[shared])
+    )
+    return float(one @ other)
+
+
+def proposals(packed: np.ndarray, pictures: np.ndarray) -> Links:
+    """Pairs of one subject's ears that are much alike, though in different `pictures`."""
+    pairs = [np.zeros((0, 2), np.intp)]
+    for seed in range(1 if len(packed) <= _BLOCK else _SPLITTINGS):
+        for rows in _blocks(packed, np.arange(len(packed)), np.random.default_rng(seed)):
+            embeddings = vectors.unit(packed[rows])
+            cosines = np.where(pictures[rows, None] == pictures[rows], 0, embeddings @ embeddings.T)
+            each = np.arange(len(rows))
+            for _ in range(_NEIGHBOURS):
+                nearest = cosines.argmax(1)
+                pairs.append(np.column_stack([rows, rows[nearest]])[cosines[each, nearest] >= LEAST_COSINE])
+                cosines[each, nearest] = 0
+    first, second = np.unique(np.sort(np.concatenate(pairs), axis=1), axis=0).T
+    return first, second
+
+
+def _blocks(packed: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Halve the ears along the line between two of them, until they are few."""
+    if len(rows) <= _BLOCK:
+        yield rows
+        return
+    embeddings = vectors.unit(packed[rows])
+    one, other = embeddings[rng.choice(len(rows), 2, replace=False)]
+    for half in np.array_split(rows[np.argsort(embeddings @ (one - other), kind="stable")], 2):
+        yield from _blocks(packed, half, rng)

@@ -1,0 +1,124 @@
+"""Subjects that seem to be one person, and what follows for the splits. Subjects are compared, never their ears."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from curate.curation import duplicates, vectors
+from curate.curation.identity import Templates
+
+SAME, DIFFERENT = "same", "different"
+_SPLITS = ("train", "val", "test")  # a person who is in several stays in the first
+
+LEAST_SCORE = 0.2
+_MOST_PER_SUBJECT = 3
+_CROWD = 10  # a subject's nearest others, after the very nearest
+_LEAST_CROWD_COSINE = 0.32  # among few subjects, whose crowd says little
+_SUBJECTS_TO_HALVE_IT = 256
+_SUBJECTS_FOR_HALF_THE_MEAN = 10
+_LEAST_RIDGE = 0.5  # of the whitening, relative to the mean variance
+_CELLS = 2**22  # cosines held at once
+
+
+class Lookalike(NamedTuple):
+    subject: str
+    other: str
+    score: float  # how much more alike they are than each is to its next nearest subjects
+
+
+def lookalikes_within(templates: Templates) -> list[Lookalike]:
+    """Each subject's likeliest other names, where they are likely enough. The likeliest pair comes first."""
+    everyone = np.arange(len(templates.subjects))
+    pairs = {tuple(sorted(pair[:2])): pair.score for pair in _likeliest([templates], everyone, everyone)}
+    found = (Lookalike(subject, other, score) for (subject, other), score in pairs.items())
+    return sorted(found, key=lambda pair: (-pair.score, pair))
+
+
+def lookalikes_between(templates: Templates, others: Templates) -> list[Lookalike]:
+    count = len(templates.subjects)
+    return _likeliest([templates, others], np.arange(count), count + np.arange(len(others.subjects)))
+
+
+def _likeliest(sets: list[Templates], askers: np.ndarray, candidates: np.ndarray) -> list[Lookalike]:
+    """`askers` and `candidates` number the subjects of the sets, end to end."""
+    names = [subject for templates in sets for subject in templates.subjects]
+    if len(names) < 2 or not len(askers) or not len(candidates):
+        return []
+    directions = _whitened(np.concatenate([_without_their_mean(templates.directions) for templates in sets]))
+    reliability, crowd = np.concatenate([templates.reliability for templates in sets]), _crowd_cosines(directions)
+    found = []
+    for rows, cosines in _cosines(directions, askers):
+        margins = cosines[:, candidates] - (crowd[rows, None] + crowd[candidates]) / 2
+        scores = margins * np.outer(reliability[rows], reliability[candidates])
+        for row, own in zip(rows, scores, strict=True):
+            likely = np.flatnonzero(own >= LEAST_SCORE)
+            best = likely[np.argsort(-own[likely], kind="stable")[:_MOST_PER_SUBJECT]]
+            found += [Lookalike(names[row], names[candidates[each]], round(float(own[each]), 3)) for each in best]
+    return found
+
+
+def _without_their_mean(directions: np.ndarray) -> np.ndarray:
+    """One studio's light makes all its subjects alike. A few subjects say little of that, and lose less of it."""
+    return directions - directions.sum(0) / (len(directions) + _SUBJECTS_FOR_HALF_THE_MEAN)
+
+
+def _whitened(directions: np.ndarray) -> np.ndarray:
+    """What many subjects share, such as age or a view, then counts for less than what is one person's."""
+    variances, axes = np.linalg.eigh(directions.T.astype(float) @ directions)
+    ridge = variances.mean() * (_LEAST_RIDGE + directions.shape[1] / len(directions))
+    return vectors.unit(directions @ (axes / np.sqrt(variances + ridge)))
+
+
+def _crowd_cosines(directions: np.ndarray) -> np.ndarray:
+    """How alike each subject's look-alikes are. An ordinary ear has many."""
+    count = len(directions)
+    crowd = np.full(count, _LEAST_CROWD_COSINE / (1 + count / _SUBJECTS_TO_HALVE_IT))
+    nearest = min(_CROWD + 1, count - 1)
+    for rows, cosines in _cosines(directions, np.arange(count)) if nearest > 1 else ():
+        best = np.sort(np.partition(cosines, -nearest, axis=1)[:, -nearest:], axis=1)
+        crowd[rows] = np.maximum(crowd[rows], best[:, :-1].mean(1))
+    return crowd
+
+
+def _cosines(directions: np.ndarray, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A few of these subjects at a time, each against everyone. With itself it has -1."""
+    for some in np.array_split(rows, min(len(rows), len(rows) * len(directions) // _CELLS + 1)):
+        cosines = directions[some] @ directions.T
+        cosines[np.arange(len(some)), some] = -1
+        yield some, cosines
+
+
+def homes(photos: pd.DataFrame) -> pd.Series:
+    """Each subject's first split. It is missing for one whose photos are all excluded."""
+    places = pd.Series(pd.Categorical(photos.split, _SPLITS).codes, photos.index).mask(photos.excluded.to_numpy(bool))
+    return places.groupby(photos.folder).min().map(dict(enumerate(_SPLITS))).astype("str")
+
+
+def held_back(pairs: pd.DataFrame, homes: pd.Series, undecided_too: bool) -> list[str]:
+    """The subjects who are, or may be, someone of an earlier split. `pairs` has `subject`, `other` and `decision`."""
+    places = homes.map({split: place for place, split in enumerate(_SPLITS)}).astype(float)
+    firsts = first_names(pairs)
+    people = places.index.to_series().map(lambda subject: firsts.get(subject, subject))
+    known_places = places.groupby(people).min()
+    earliest = known_places.to_dict()
+    for pair in pairs[(pairs.decision == "") & undecided_too].itertuples():
+        one, other = (firsts.get(subject, subject) for subject in (pair.subject, pair.other))
+        if one in earliest and other in earliest:
+            earliest[one] = np.fmin(earliest[one], known_places[other])
+            earliest[other] = np.fmin(earliest[other], known_places[one])
+    return sorted(places.index[places > people.map(earliest).astype(float)])
+
+
+def first_names(pairs: pd.DataFrame, among: Collection[str] | None = None) -> dict[str, str]:
+    """For each subject that a reviewer has joined to others, the first of their names, unless it is its own.
+
+    With `among`, only those subjects get a name or give one.
+    """
+    joined = pairs.loc[pairs.decision == SAME, ["subject", "other"]]
+    codes, names = pd.factorize(joined.to_numpy().ravel(), sort=True)
+    people = pd.Series(duplicates.components(len(names), codes[0::2], codes[1::2]), names)
+    people = people if among is None else people[people.index.isin(among)]
+    firsts = people.index.to_series().groupby(people).transform("first")
+    return {name: first for name, first in firsts.items() if name != first}

@@ -1,0 +1,41 @@
+"""Error versus discard: how far false non-matches fall as the ears that a measure thinks worst are left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+FMR = 0.01
+
+
+def survivors(measure: np.ndarray, share: float) -> np.ndarray:
+    """Which ears remain when the lowest `share` is discarded. Ties are broken by lot."""
+    order = np.lexsort((np.random.default_rng(0).random(len(measure)), measure))
+    remains = np.ones(len(measure), bool)
+    remains[order[: round(share * len(measure))]] = False
+    return remains
+
+
+@dataclass(frozen=True)
+class JudgedPairs:
+    """The genuine same-side pairs of a set, judged at the threshold that gives all its ears an FMR of 1%."""
+
+    first: np.ndarray
+    second: np.ndarray
+    is_missed: np.ndarray
+
+    @classmethod
+    def of(cls, embeddings: np.ndarray, ears: pd.DataFrame) -> Self:
+        """`ears` has `subject` and `side`. Every pair's score is held at once, so this is for a few thousand ears."""
+        subjects, sides = (pd.factorize(ears[name])[0] for name in ("subject", "side"))
+        first, second = np.nonzero(np.triu(sides[:, None] == sides, 1))
+        scores, is_genuine = (embeddings @ embeddings.T)[first, second], subjects[first] == subjects[second]
+        threshold = np.quantile(scores[~is_genuine], 1 - FMR, method="higher")
+        return cls(first[is_genuine], second[is_genuine], scores[is_genuine] <= threshold)
+
+    def fnmr(self, measure: np.ndarray, shares: Sequence[float]) -> list[float]:
+        """After discarding each of these shares of the ears. The threshold stays."""
+        remaining = (survivors(measure, share) for share in shares)
+        return [float(self.is_missed[remains[self.first] & remains[self.second]].mean()) for remains in remaining]

@@ -1,0 +1,128 @@
+"""Look for a run's subjects in benchmarks, as a build looks for one person under two names."""
+
+import logging
+import shlex
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader
+
+from curate.curation import identity, vectors
+from curate.curation.lookalikes import lookalikes_between
+from curate.curation.prepare import turn_upright
+from curate.ear_sets.ear_set import EarSet
+from curate.ear_sets.resolving import open_set
+from curate.errors import InputError
+from curate.evaluation.settings import OverlapSettings
+from curate.files import outputs
+from curate.files.location import Location
+from curate.files.spreadsheet import guard
+from curate.inference.embedder import Embedder, load_embedder, shipped_digest
+from curate.inference.models import load_aligner, runtime_for
+from curate.nets.folder import ModelFolder
+from curate.runs import embeddings, identifying, shards
+from curate.runs.ear_crops import as_tile, ear_pixels
+from curate.runs.opening import open_run
+from curate.runs.report import best_ears
+from curate.runs.run import EARS, IMAGES, Run
+
+log = logging.getLogger(__name__)
+
+MATCHES, TO_EXCLUDE, REPORT = "matches.csv", "exclude.csv", "report.html"
+_MOST_SHOWN, _EARS_SHOWN = 200, 7
+
+
+@dataclass(frozen=True)
+class _Benchmark:
+    ears: EarSet
+    quality: pd.Series  # by row of the set's table
+    templates: identity.Templates
+
+
+def find_shared_people(settings: OverlapSettings) -> pd.DataFrame:
+    """Write the findings to `settings.out`, and return `matches.csv` as a table, the likeliest first."""
+    if outputs.claim(settings.out, outputs.OVERLAP):  # its exclude.csv is there to be edited
+        raise InputError(f"{settings.out} holds earlier findings; choose another --out")
+    run = open_run(settings.run)
+    if run.record().embedder != shipped_digest():
+        raise InputError(f"{run} lacks today's embeddings; build it again, which takes them from its crops")
+    sets = [open_set(spec, split="all") for spec in settings.dataset]
+    if len({ears.name for ears in sets}) < len(sets):
+        raise InputError("two datasets have one name; give each its own NAME=PATH")
+    embedder = load_embedder(runtime_for(settings.device, "onnx"))
+    benchmarks = {ears.name: _embedded(ears, embedder) for ears in sets}
+    photos = run.frame(IMAGES, ["folder", "copy_group", "excluded"])
+    own = identifying.identify(run.frame(EARS, ["photo", "ear_nonear"]), photos, embeddings.read(run)).templates
+    log.info(f"{run}: {len(own.subjects):,} of {photos.folder.nunique():,} subjects have enough ears to compare")
+    matches = pd.DataFrame(
+        [
+            (pair.subject, name, pair.other, pair.score)
+            for name, benchmark in benchmarks.items()
+            for pair in lookalikes_between(own, benchmark.templates)
+        ],
+        columns=["subject", "dataset", "other", "score"],
+    ).sort_values("score", ascending=False, kind="stable", ignore_index=True)
+    _write(Location(settings.out), matches, _page(run, benchmarks, matches))
+    return matches
+
+
+def summary(matches: pd.DataFrame, settings: OverlapSettings) -> str:
+    if matches.empty:
+        return "No subject of the run seems to be in these datasets. With few or poor ears, one may be missed."
+    run, to_exclude = shlex.quote(settings.run), shlex.quote(str(settings.out / TO_EXCLUDE))
+    return (
+        f"{matches.subject.nunique():,} subjects of the run may be in these datasets.\n"
+        f"Look at {settings.out / REPORT}, and delete the wrong lines of {TO_EXCLUDE}.\n"
+        f"Next: curate build --out {run} --filter-only --exclude {to_exclude}"
+    )
+
+
+def _embedded(ears: EarSet, embedder: Embedder) -> _Benchmark:
+    aligner, is_aligned = load_aligner(), ears.aligner == ModelFolder.open(None, "aligner").digest()
+    rows, packed, quality = [], [], []
+    for batch in ears.batches():
+        found = embedder(turn_upright(batch.crops, batch.alignments if is_aligned else (), aligner))
+        rows += batch.rows
+        packed.append(vectors.pack(found.embeddings))
+        quality += found.quality.tolist()
+    if not rows:
+        raise InputError(f"none of the images of {ears.name} can be read")
+    table = ears.table.loc[rows]
+    evidence = pd.DataFrame(
+        {"subject": table.subject, "picture": pd.factorize(table.picture)[0], "quality": quality, "vouches": True}
+    )
+    templates = identity.fit_subjects(evidence, np.concatenate(packed))[1]
+    counted = f"{len(templates.subjects):,} of {ears.table.subject.nunique():,} subjects have enough ears to compare"
+    log.info(f"{ears.name}: {counted}" + (f"; {len(ears.failures)} images cannot be read" if ears.failures else ""))
+    return _Benchmark(ears, evidence.quality, templates)
+
+
+def _page(run: Run, benchmarks: dict[str, _Benchmark], matches: pd.DataFrame) -> str:
+    shown = matches[:_MOST_SHOWN]
+    ears = run.frame(EARS, ["folder", "quality", "identity_score", "reason"])
+    best = run.rows(EARS, (row for rows in best_ears(ears, shown.subject.tolist()).values() for row in rows))
+    own: dict[str, list[str]] = {}
+    for ear, png in shards.crops(run, best):
+        own.setdefault(ear.folder, []).append(as_tile(ear_pixels(ear, png, aligned=False)))
+    pairs = [
+        (match, own.get(match.subject, []), _best_tiles(benchmarks[match.dataset], match.other))
+        for match in shown.itertuples()
+    ]
+    environment = Environment(loader=PackageLoader("curate.evaluation", "."), autoescape=True)
+    return environment.get_template("shared_people.html").render(pairs=pairs, total=len(matches))
+
+
+def _best_tiles(benchmark: _Benchmark, subject: str) -> list[str]:
+    quality = benchmark.quality[benchmark.ears.table.subject[benchmark.quality.index] == subject]
+    best = benchmark.ears.subset(quality.nlargest(_EARS_SHOWN).index.tolist())
+    return [as_tile(crop) for batch in best.batches() for crop in batch.crops]
+
+
+def _write(out: Location, matches: pd.DataFrame, page: str) -> None:
+    out.fs.makedirs(out.path, exist_ok=True)
+    safe = matches.assign(**{name: guard(matches[name]) for name in ("subject", "dataset", "other")})
+    notes = [f"seems to be {match.other} of {match.dataset}" for match in matches.itertuples()]
+    out.write(REPORT, page.encode())
+    out.write(TO_EXCLUDE, safe[["subject"]].assign(note=notes).to_csv(index=False).encode("utf-8-sig"))
+    out.write(MATCHES, safe.to_csv(index=False).encode("utf-8-sig"))

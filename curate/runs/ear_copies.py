@@ -1,0 +1,64 @@
+"""Add the copies that are found through their ears to the photos' copy groups."""
+
+import numpy as np
+import pandas as pd
+
+from curate.curation import duplicates, ear_copies
+from curate.curation.columns import BOX
+from curate.curation.duplicates import Links
+from curate.curation.identity import PLAUSIBLE_EAR_SCORE, picture_numbers
+from curate.runs import gathering, shards, tables
+from curate.runs.embeddings import Embeddings
+from curate.runs.run import EARS, IMAGES, Run
+
+_PAIRS_AT_ONCE = 20_000
+
+
+def add_to_photos(run: Run, embeddings: Embeddings) -> None:
+    photos = run.frame(IMAGES, ["folder", "source_split", "copy_group"])
+    pictures = picture_numbers(photos)
+    first, second = _confirmed(run, *_proposed(run, photos, pictures, embeddings))
+    if not len(first):
+        return
+    labels = duplicates.components(pictures.max() + 1, pictures[first], pictures[second])[pictures]
+    groups = np.where(np.bincount(labels)[labels] > 1, labels, -1)
+    columns = gathering.copy_columns(groups, photos.folder, photos.source_split)
+    tables.replace_columns(run, IMAGES, pd.DataFrame(columns))
+
+
+def _proposed(run: Run, photos: pd.DataFrame, pictures: np.ndarray, embeddings: Embeddings) -> Links:
+    """Pairs of rows of the ears table."""
+    ears = run.frame(EARS, ["photo", "ear_nonear"])
+    plausible = np.flatnonzero((ears.ear_nonear >= PLAUSIBLE_EAR_SCORE) & ~np.isnan(embeddings.quality))
+    photo = ears.photo.to_numpy()
+    subjects = pd.factorize(photos.folder)[0][photo[plausible]]
+    pairs = [np.zeros((2, 0), np.intp)]
+    for places in pd.Series(subjects).groupby(subjects).indices.values():
+        if len(rows := plausible[places]) > 1:
+            pairs.append(rows[np.stack(ear_copies.proposals(embeddings.packed[rows], pictures[photo[rows]]))])
+    first, second = np.concatenate(pairs, axis=1)
+    return first, second
+
+
+def _confirmed(run: Run, first: np.ndarray, second: np.ndarray) -> Links:
+    """The photos of those pairs of ears that show one picture."""
+    ears = run.rows(EARS, np.union1d(first, second), ["photo", *BOX, "aligned_height", "angle", "model_side"])
+    photos = run.arrow(IMAGES, ["path", "shard", "width", "height"])
+    is_copy = np.zeros(len(first), bool)
+    for pairs in np.array_split(np.arange(len(first)), len(first) // _PAIRS_AT_ONCE + 1):
+        own = ears.loc[np.column_stack([first[pairs], second[pairs]]).ravel()]
+        own_photos = photos.take(own.photo.to_numpy())
+        sizes = zip(own_photos["width"].to_pylist(), own_photos["height"].to_pylist(), strict=True)
+        placed = (
+            ear_copies.EarInPhoto(
+                np.asarray(thumbnail),
+                size,
+                (ear.x, ear.y, ear.x2, ear.y2),
+                ear.aligned_height,
+                ear.angle,
+                ear.model_side == "left",
+            )
+            for ear, size, thumbnail in zip(own.itertuples(), sizes, shards.thumbnails(run, own_photos), strict=True)
+        )
+        is_copy[pairs] = [ear_copies.are_copies(one, other) for one, other in zip(placed, placed, strict=True)]
+    return ears.photo[first[is_copy]].to_numpy(), ears.photo[second[is_copy]].to_numpy()

@@ -1,0 +1,38 @@
+"""The identity step: how well each ear fits its subject, and which subjects seem to be one person."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from curate.curation import identity
+from curate.curation.identity import Templates
+from curate.curation.lookalikes import Lookalike, lookalikes_within
+from curate.runs.embeddings import Embeddings
+
+
+@dataclass(frozen=True)
+class Identified:
+    quality: np.ndarray  # by ear
+    scores: np.ndarray  # likewise
+    templates: Templates
+
+    @property
+    def lookalikes(self) -> list[Lookalike]:
+        return lookalikes_within(self.templates)
+
+
+def identify(ears: pd.DataFrame, photos: pd.DataFrame, embeddings: Embeddings) -> Identified:
+    """`ears` has `photo` and `ear_nonear`; `photos` has `folder`, `copy_group` and `excluded`."""
+    photo = ears.photo.to_numpy()
+    quality = np.where(photos.excluded.to_numpy(bool)[photo], np.nan, embeddings.quality)
+    evidence = pd.DataFrame(
+        {
+            "subject": photos.folder.astype("category").take(photo).array,
+            "picture": identity.picture_numbers(photos)[photo],
+            "quality": quality,
+            "vouches": (ears.ear_nonear >= identity.PLAUSIBLE_EAR_SCORE).to_numpy(),
+        }
+    )
+    scores, templates = identity.fit_subjects(evidence, embeddings.packed)
+    return Identified(quality, scores, templates)

@@ -1,0 +1,31 @@
+"""Change some columns of a run's tables, a row group at a time."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from curate.curation.filters import failed_rules
+from curate.runs import schema
+from curate.runs.run import EARS, Run
+
+
+def replace_columns(run: Run, name: str, columns: pd.DataFrame) -> None:
+    """`failed` is given as bits. An excluded ear loses its mask."""
+    wanted = schema.EARS if name == EARS else schema.IMAGES
+    others = [column for column in wanted.names if column not in columns]
+    start = 0
+    with run.writer(name, wanted) as writer:
+        for batch in run.batches(name, others):
+            part = columns.iloc[start : start + len(batch)]
+            start += len(batch)
+            for column, values in part.items():
+                batch = batch.append_column(column, _as_lists(values) if column == "failed" else pa.array(values))
+            if "reason" in part and (erased := (part.reason == "excluded").to_numpy()).any():
+                masks = batch["mask"].take(pa.array(np.arange(len(batch)), mask=erased))
+                batch = batch.drop_columns("mask").append_column("mask", masks)
+            writer.write_table(schema.conform(batch, wanted))
+
+
+def _as_lists(bits: pd.Series) -> pa.Array:
+    codes, kinds = pd.factorize(bits)
+    return pa.array([failed_rules(int(kind)) for kind in kinds], pa.list_(pa.string())).take(codes)

@@ -1,0 +1,88 @@
+"""The identity rules on made-up embeddings, where it is known whose each ear is."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from curate.curation import ear_copies, identity, lookalikes, vectors
+
+GOOD, POOR = 0.75, 0.1
+
+
+def ears_of(person, count, quality=GOOD, seed=0):
+    """Each has about `quality` as its cosine to the person's true template."""
+    template = vectors.unit(np.random.default_rng(person).standard_normal(vectors.WIDTH))
+    noise = vectors.unit(np.random.default_rng([person, count, seed]).standard_normal((count, vectors.WIDTH)))
+    return vectors.unit(quality * template + np.sqrt(1 - quality**2) * noise), np.full(count, quality)
+
+
+def fitted(folders, pictures=None):
+    parts = [(subject, *part) for subject, own in folders.items() for part in own]
+    table = pd.concat(pd.DataFrame({"subject": subject, "quality": quality}) for subject, _, quality in parts)
+    table = table.assign(picture=np.arange(len(table)) if pictures is None else pictures, vouches=True)
+    scores, templates = identity.fit_subjects(table, vectors.pack(np.concatenate([part[1] for part in parts])))
+    return table.assign(identity_score=scores), templates
+
+
+@given(st.integers(8, 300), st.floats(0, 0.35), st.integers(0, 99))
+def test_a_minority_of_one_other_person_is_dropped_and_no_one_else(own, share, seed):
+    others = max(1, int(own * share))
+    ears, _ = fitted({"ann": [ears_of(1, own, seed=seed), ears_of(2, others, seed=seed)]})
+    assert identity.is_stranger(ears).tolist() == [False] * own + [True] * others
+
+
+@pytest.mark.parametrize(("quality", "others"), [(0.75, 100), (0.75, 55), (0.55, 100), (0.55, 60)])
+def test_of_two_people_in_like_parts_one_is_doubted_and_neither_dropped(quality, others):
+    ears, _ = fitted({"ann": [ears_of(1, 100, quality), ears_of(3, others, quality)]})
+    assert not identity.is_stranger(ears).any()
+    assert identity.is_doubtful(ears).sum() == pytest.approx(others, abs=5)
+
+
+def test_all_of_a_persons_folders_are_held_back_and_no_absent_one_names_them():
+    pairs = pd.DataFrame(
+        [("a", "b", ""), ("b", "c", "same"), ("c", "d", "same")], columns=["subject", "other", "decision"]
+    )
+    homes = pd.Series({"a": "train", "b": "test", "c": "test", "d": "test", "e": "test"})
+    assert lookalikes.held_back(pairs, homes, undecided_too=True) == ["b", "c", "d"]
+    assert lookalikes.held_back(pairs, homes, undecided_too=False) == []
+    assert lookalikes.first_names(pairs, among=["c", "d"]) == {"d": "c"}
+
+
+def test_a_poor_ear_is_not_suspected_whoever_it_belongs_to():
+    ears, _ = fitted({"ann": [ears_of(1, 40), ears_of(1, 30, POOR), ears_of(2, 10, POOR)]})
+    assert not identity.is_doubtful(ears).any()
+
+
+def test_a_subject_with_few_pictures_is_left_alone():
+    assert fitted({"ann": [ears_of(1, 3), ears_of(2, 1)]})[0].identity_score.isna().all()
+    many_ears_of_few_pictures = fitted({"ann": [ears_of(1, 19), ears_of(2, 1)]}, np.arange(20) // 5)[0]
+    assert many_ears_of_few_pictures.identity_score.isna().all()
+
+
+def test_copies_of_a_wrong_picture_do_not_vouch_for_each_other():
+    wrong = tuple(np.repeat(values, 30, axis=0) for values in ears_of(2, 1))
+    ears, _ = fitted({"ann": [ears_of(1, 10), wrong]}, np.arange(40).clip(max=10))
+    assert identity.is_stranger(ears).tolist() == [False] * 10 + [True] * 30
+
+
+def test_one_person_under_two_names_is_listed_among_many():
+    folders = {f"n{person:03}": [ears_of(person, 12)] for person in range(300)} | {"alias": [ears_of(7, 9)]}
+    (pair,) = lookalikes.lookalikes_within(fitted(folders)[1])
+    assert pair[:2] == ("alias", "n007")
+
+
+@pytest.mark.parametrize("count", [50, 20_000])
+def test_copied_ears_are_proposed_however_many_the_subject_has(count):
+    embeddings = ears_of(1, count)[0]
+    embeddings[:20] = vectors.unit(embeddings[-20:] + 0.2 * ears_of(2, 20)[0])
+    first, second = ear_copies.proposals(vectors.pack(embeddings), np.arange(count))
+    assert set(second - first) == {count - 20}
+    assert len(first) >= 19
+
+
+def test_packing_keeps_cosines():
+    embeddings = ears_of(1, 100)[0]
+    back = vectors.unit(vectors.pack(embeddings))
+    assert back @ back.T == pytest.approx(embeddings @ embeddings.T, abs=0.005)
