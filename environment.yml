@@ -19,12 +19,14 @@ dependencies:
   - huggingface_hub
   - hypothesis
   - jinja2
+  - joblib
   - matplotlib-base
   - onnx
   - onnxruntime
   - onnxscript
   - pandas
   - pillow
+  - pillow-heif
   - pip
   - psutil
   - py-opencv
@@ -38,5 +40,6 @@ dependencies:
   - scikit-image
   - scikit-learn
   - tensorboard
+  - tifffile
   - timm
   - torchvision

@@ -13,14 +13,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         settings = parse(ReviewSettings, "review", argv, positional=["run"])
         from curate.reviewing.session import review
-        from curate.runs.funnel import warnings
+        from curate.runs import audit
+        from curate.runs.funnel import about_decisions
         from curate.runs.run import Run
 
         review(settings)
         record = Run(settings.run).decided()
-        print(
-            f"{record.funnel['reviewed']:,} ears reviewed; {record.funnel['kept']:,} kept.", *warnings(record), sep="\n"
-        )
+        print(f"{record.funnel['reviewed']:,} ears reviewed; {record.funnel['kept']:,} kept.")
+        for line in filter(None, [audit.outcome(Run(settings.run)), *about_decisions(record)]):
+            print(line)
 
     return run_command(work)
 

@@ -51,19 +51,23 @@ def test_it_gains_quality_from_its_crops_and_keeps_its_rules_decisions_and_exclu
     assert info_of(old_run)["format_version"] == 2
     assert (old_run / "decisions.csv").read_bytes() == (STORED / "run/decisions.csv").read_bytes()
 
-    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--search-size", 192)
+    listed = [item for path in STORED.glob("release/automatic/*.csv") for item in ("--annotations", path)]
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--workers", 1, *listed)
     gained, fresh = (ears_of(run).set_index("ear_id") for run in (old_run, tmp_path / "new"))
     assert gained.quality.isna().equals(gained.reason == "excluded")
-    assert gained.quality.dropna().to_dict() == pytest.approx(
-        fresh.quality[gained.quality.dropna().index].to_dict(), abs=0.002
-    )
+    assert gained.quality[fresh.index].to_dict() == pytest.approx(fresh.quality.to_dict(), abs=0.002)
 
 
-def test_it_is_built_on_from_its_moved_photos_without_measuring_them_again(old_run, old_photos):
+def test_its_decisions_and_exclusions_follow_to_the_boxes_of_todays_detector(old_run, old_photos):
+    def decided(run):
+        ears = ears_of(run).query("reviewed").fillna({"reason": ""})
+        return sorted(ears[["folder", "file_img", "side", "kept", "reason"]].to_numpy().tolist())
+
     curate("build", "--root", old_photos, "--out", old_run, "--workers", 1)
-    assert_same_ears(old_run, STORED / "run")
-    assert info_of(old_run)["last_build"]["photos_measured"] == images_of(old_run).excluded.sum() == 4
-    assert ears_of(old_run).query("kept").quality.notna().all()
+    assert info_of(old_run)["weights"]["detector"] != info_of(STORED / "run")["weights"]["detector"]
+    assert decided(old_run) == decided(STORED / "run") != []
+    assert images_of(old_run).excluded.sum() == 4
+    assert ears_of(old_run).query("kept")[["quality", "head_lead"]].notna().all(axis=None)
 
 
 def test_a_shard_with_other_columns_is_read_and_kept(old_run, tmp_path):

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from curate.assessment import scenes
+from curate.assessment.bystanders import bystander_figures
 from curate.assessment.identity import identity_figures, same_person_figures
 from curate.assessment.quality import quality_figures
+from curate.assessment.scales import scale_figures
 from curate.assessment.settings import USUAL_PARTS, AssessSettings
 from curate.assessment.shares import share
 from curate.curation import masks
@@ -59,10 +61,12 @@ class Assessment:
             entry["images"]: entry for entry in read_recipe(packaged("models") / "detector" / "recipe.toml")["sets"]
         }
 
+    def _run(self, name: str, root: Path, source: str = "folder", **options: Any) -> Run:
+        options |= self.settings.model_dump(include={"detector", "ear_classifier", "side", "aligner"})
+        return scenes.built(root, self.settings.out / "builds" / name, source, identity=source == "vggface2", **options)
+
     def _build(self, name: str, root: Path, source: str = "folder") -> pd.DataFrame:
-        models = self.settings.model_dump(include={"detector", "ear_classifier", "side", "aligner"})
-        run = scenes.built(root, self.settings.out / "builds" / name, source, identity=source == "vggface2", **models)
-        ears = run.frame(EARS)
+        ears = self._run(name, root, source).frame(EARS)
         return ears.assign(stem=ears.file_img.str.replace(r"\.\w+$", "", regex=True))
 
     def _staged(self, name: str, paths: list[Path], change: Any = None) -> pd.DataFrame:
@@ -198,6 +202,16 @@ class Assessment:
             "subjects' ears kept": share(own + [False] * (len(truth) - len(own))),
             "celebamask ears lost to the rule": share(judged.reason == "owner"),
         }
+
+    def scales(self) -> Figures:
+        profiles = [path for path in self._profiles[0] if path.stem.endswith("profile")]
+        return scale_figures(self.data, self.settings.out, profiles, self._run)
+
+    def bystanders(self) -> Figures:
+        reserved = 1 - self.recipe["lfw"]["reserve_subjects"]
+        paths = [path for path in labelled.photo_paths(self.data / "lfw") if lot(path.parent) >= reserved]
+        root = scenes.stage(paths, self.settings.out / "photos" / "lfw")
+        return bystander_figures(self._run("lfw", root), root, self.settings.out)
 
     def side(self) -> Figures:
         classifier, figures = load_side_classifier(self.settings.side), {}

@@ -59,7 +59,7 @@ def same_person_figures(data: Path, out: Path) -> dict[str, Any]:
     root = out / "photos" / "lfw-and-cfp"
     for name in ("lfw", "cfp"):
         scenes.stage(photo_paths(data / name), root)
-    run = scenes.built(root, out / "builds" / "lfw-and-cfp", search_size=192, test_share=0)
+    run = scenes.built(root, out / "builds" / "lfw-and-cfp", test_share=0)
     counts = run.ears(["folder", "kept"]).groupby("folder").kept.sum()
     cfp_names = read_names(data / "cfp-names" / "list_name.txt", counts.index)
     people = pd.Series([name_key(cfp_names.get(subject, subject)) for subject in counts.index], counts.index)

@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import pandas as pd
 
 from curate.curation.geometry import Box, resize
 from curate.engine.building import build
@@ -33,7 +34,7 @@ def stage(paths: Iterable[Path], folder: Path, change: Callable[[np.ndarray], np
 
 def save(pixels: np.ndarray, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(path.suffix, pixels[..., ::-1])[1].tobytes())
+    path.write_bytes(cv2.imencode(path.suffix, np.ascontiguousarray(pixels[..., ::-1]))[1].tobytes())
 
 
 def turned(pixels: np.ndarray, degrees: float) -> np.ndarray:
@@ -70,13 +71,31 @@ def with_stranger(
     return scene, np.array(own) + np.array([added * at_left, 0] * 2), box + np.tile(shift, 2)
 
 
-def sheet(tiles: list[np.ndarray], columns: int = 20) -> np.ndarray:
-    """Numbered crops in a grid."""
-    page = np.full((-(-len(tiles) // columns) * 110, columns * 72, 3), 40, np.uint8)
+def framed(rng: np.random.Generator, side: int, frame: tuple[int, int], portrait: np.ndarray) -> np.ndarray:
+    """A square portrait at this size, anywhere in a grey frame."""
+    scene = np.full((*frame, 3), 128, np.uint8)
+    top, left = (rng.integers(length - side) for length in frame)
+    scene[top : top + side, left : left + side] = resize(portrait, side, side)
+    return scene
+
+
+def boxed(root: Path, ears: pd.DataFrame) -> list[np.ndarray]:
+    """Each ear's photo, with its box drawn in. Needs `path` and the box."""
+    photos = []
+    for ear in ears.itertuples():
+        pixels = as_pixels(root / ear.path).copy()
+        photos.append(cv2.rectangle(pixels, (ear.x, ear.y), (ear.x2, ear.y2), (0, 255, 0), 1 + len(pixels) // 200))
+    return photos
+
+
+def sheet(tiles: list[np.ndarray], columns: int = 20, cell: tuple[int, int] = (110, 72)) -> np.ndarray:
+    """Numbered pictures in a grid. `cell` is the height and width for each, with its number."""
+    height, width = cell
+    page = np.full((max(1, -(-len(tiles) // columns)) * height, columns * width, 3), 40, np.uint8)
     for number, tile in enumerate(tiles):
-        scale = min(96 / tile.shape[0], 70 / tile.shape[1])
+        scale = min((height - 14) / tile.shape[0], (width - 2) / tile.shape[1])
         tile = resize(tile, *(max(1, int(side * scale)) for side in tile.shape[:2]))
-        top, left = number // columns * 110, number % columns * 72
+        top, left = number // columns * height, number % columns * width
         page[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-        cv2.putText(page, str(number), (left, top + 107), cv2.FONT_HERSHEY_SIMPLEX, 0.35, (255, 255, 0))
+        cv2.putText(page, str(number), (left, top + height - 3), cv2.FONT_HERSHEY_SIMPLEX, 0.35, (255, 255, 0))
     return page

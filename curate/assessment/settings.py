@@ -9,8 +9,11 @@ from pydantic import Field
 
 from curate.options import Settings
 
-Part = Literal["detector", "london", "ownership", "side", "aligner", "vggface2", "quality", "identity", "same-person"]
-USUAL_PARTS = ("detector", "london", "ownership", "side", "aligner", "vggface2")
+Part = Literal[
+    "detector", "london", "scales", "ownership", "side", "aligner", "vggface2",
+    "bystanders", "quality", "identity", "same-person",
+]  # fmt: skip
+USUAL_PARTS = ("detector", "london", "scales", "ownership", "side", "aligner", "vggface2")
 
 
 class AssessSettings(Settings):
@@ -21,7 +24,7 @@ class AssessSettings(Settings):
     out: Path = Path("runs/assessment")
     """The folder for the builds, figures.json and the sheets."""
     part: tuple[Part, ...] = ()
-    """Measure only this. Repeatable. The last three need larger sets, and are measured only when named."""
+    """Measure only this. Repeatable. The last four need larger sets, and are measured only when named."""
     detector: Path | None = None
     """A model folder to measure instead of the shipped one."""
     ear_classifier: Path | None = None
@@ -35,9 +38,9 @@ class AssessSettings(Settings):
 class BenchmarkSettings(Settings):
     """Time whole commands, start-up included. Run it on an idle machine."""
 
-    kind: Literal["build", "workers", "photos", "table", "pairs", "find"] = "build"
+    kind: Literal["build", "workers", "photos", "table", "pairs", "find", "review"] = "build"
     """build: beside detectron2; workers: one against all; photos: ten times as many; table: 3 million ears;
-    pairs: EarVN's 404 million; find: find_ears on one core, after its first call."""
+    pairs: EarVN's 404 million; find: find_ears on one core, after its first call; review: a key to the next ear."""
     root: Path = Field(default_factory=lambda: Path(os.environ.get("CURATE_DATA", "data")) / "vggface2")
     """A few thousand unpacked VGGFace2 photos (default: $CURATE_DATA/vggface2)."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from curate.assessment import review_speed
 from curate.assessment.settings import BenchmarkSettings
 from curate.errors import CurateError, InputError
 from curate.sources.labelled import photo_paths
@@ -62,6 +63,7 @@ def benchmark(settings: BenchmarkSettings) -> None:
             "table": _table,
             "pairs": _pairs,
             "find": _find,
+            "review": _review,
         }[settings.kind](settings, Path(scratch))
 
 
@@ -163,6 +165,14 @@ def _find(settings: BenchmarkSettings, scratch: Path) -> None:
     log.info(
         f"find_ears on {len(others)} photos: median {np.median(milliseconds):.0f} ms, most {max(milliseconds):.0f} ms"
     )
+
+
+def _review(settings: BenchmarkSettings, scratch: Path) -> None:
+    review_speed.check_can_run()
+    _build(settings, "the run", settings.root, scratch / "run")
+    milliseconds = review_speed.key_to_next_ear(scratch / "run")
+    median, most = np.percentile(milliseconds, [50, 95])
+    log.info(f"from a key to the next ear, over {len(milliseconds)}: median {median:.0f} ms, 95% under {most:.0f} ms")
 
 
 def _pairs(settings: BenchmarkSettings, scratch: Path) -> None:

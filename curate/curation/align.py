@@ -38,7 +38,7 @@ def align(logits: np.ndarray, height: int, width: int) -> Alignment:
     """Align a crop of this size by a map, at any size, that is positive on the ear. No ear: no turn."""
     scale = min(SHORT_SIDE / min(height, width), _LONGEST_SIDE / max(height, width))
     columns, rows = max(1, round(width * scale)), max(1, round(height * scale))
-    mask = _main_parts(cv2.resize(logits.astype(np.float32), (columns, rows)) > 0)
+    mask = ear_mask(logits, rows, columns)
     if np.count_nonzero(mask) < CHORDS:
         return Alignment((width / 2, 0), (width / 2, height), (width / 2, height / 2), (width, height))
     pixel = np.array([width / columns, height / rows])
@@ -48,6 +48,10 @@ def align(logits: np.ndarray, height: int, width: int) -> Alignment:
     spread = ((_hull(mask) + 0.5) * pixel) @ frame.T
     low, high = spread.min(0), spread.max(0)
     return Alignment(*(tuple(pair.tolist()) for pair in (top, bottom, (low + high) / 2 @ frame, high - low + pixel)))
+
+
+def ear_mask(logits: np.ndarray, height: int, width: int) -> np.ndarray:
+    return _main_parts(cv2.resize(logits.astype(np.float32), (width, height)) > 0)
 
 
 def long_axis(mask: np.ndarray, chords: int = CHORDS) -> tuple[np.ndarray, np.ndarray]:

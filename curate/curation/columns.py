@@ -15,8 +15,10 @@ REASONS = {
     "identity": "unlike the subject's other ears",
     "same_person": "a person of another split",
 }
+BEYOND_A_DECISION = ("excluded", "same_person")  # reasons that keeping an ear does not lift
 BOX = ["x", "y", "x2", "y2"]
 FACE = ["face_x", "face_y", "face_width", "face_height"]
+HEAD = ["head_x", "head_y", "head_gap", "head_lead"]
 ALIGNMENT = [
     *("axis_top_x", "axis_top_y", "axis_bottom_x", "axis_bottom_y"),
     *("aligned_x", "aligned_y", "aligned_width", "aligned_height"),

@@ -17,6 +17,7 @@ from curate.curation.geometry import resize
 SURE_DISTANCE, SUBJECT_DISTANCE, SET_DISTANCE = 12, 64, 40
 # Up to FAR_DISTANCE and beyond it. Different photos of one person in the London Set reach 0.79 and 0.89.
 MIN_AGREEMENT, MIN_FAR_AGREEMENT, FAR_DISTANCE = 0.82, 0.92, 56
+_LEAST_TURN = 0.02  # about half a degree
 _ODD_COLUMNS = np.uint64(0x5555555555555555)  # mirroring negates the odd horizontal frequencies
 _BANDS, _BAND_BITS, _SUBJECT_BAND_BITS, _NEIGHBOURS = 16, 24, 8, 8
 # The even horizontal frequencies, without the lowest, which most faces share, and the highest, which noise flips.
@@ -35,8 +36,11 @@ def perceptual_hash(small: np.ndarray) -> str:
     return np.packbits(cv2.dct(small.astype(np.float32))[:16, :16] > 0).tobytes().hex()
 
 
-def agreement(first: np.ndarray, second: np.ndarray) -> float:
-    """Lay one thumbnail over the other, and say how well their fine detail agrees where it agrees least; 1 is fully."""
+def agreement(first: np.ndarray, second: np.ndarray, is_close_up: bool = False) -> float:
+    """Lay one thumbnail over the other, and say how well their fine detail agrees where it agrees least; 1 is fully.
+
+    A face changes from shot to shot, but an ear does not. So close-ups agree only if they are all but the same.
+    """
     first, second = first.astype(np.float32), second.astype(np.float32)
     matrix = lined_up(first, second, np.eye(2, 3))
     if matrix is None:
@@ -44,7 +48,13 @@ def agreement(first: np.ndarray, second: np.ndarray) -> float:
     inner = np.zeros(first.shape, bool)
     inner[8:-8, 8:-8] = True
     one, other = fine_detail(first, laid_over(second, matrix), inner)
-    return float(local_agreement(one, other)[inner].min())
+    least = float(local_agreement(one, other)[inner].min())
+    return 0.0 if is_close_up and (is_turned(matrix) or least < MIN_FAR_AGREEMENT) else least
+
+
+def is_turned(matrix: np.ndarray) -> bool:
+    """Whether a map between thumbnails is more than a rescaling, a shift or a mirroring."""
+    return bool(abs(matrix[0, 1]) + abs(matrix[1, 0]) > _LEAST_TURN)
 
 
 def lined_up(first: np.ndarray, second: np.ndarray, guess: np.ndarray) -> np.ndarray | None:

@@ -4,8 +4,10 @@ Embeddings propose pairs of ears. Their boxes say how one photo would lie on the
 whether it does: a studio's next shot has the same ear too, but not the same face.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -35,21 +37,31 @@ class EarInPhoto:
     ear_height: float  # once upright
     angle: float
     is_left: bool
+    is_close_up: bool = False  # its photo shows no face
 
+    @cached_property
     def to_ear(self) -> np.ndarray:
         """From a thumbnail's pixels to a frame in which the ear is at the origin, upright, a right ear and 1 tall."""
         x, y, x2, y2 = self.box
-        across, down = np.divide(self.photo_size, len(self.thumbnail))
-        to_photo = np.array([[across, 0, (across - x - x2) / 2], [0, down, (down - y - y2) / 2], [0, 0, 1]])
-        upright = np.vstack([cv2.getRotationMatrix2D((0, 0), -self.angle, 1 / self.ear_height), [0, 0, 1]])
-        return np.diag([-1 if self.is_left else 1, 1, 1]) @ upright @ to_photo
+        across, down = (side / len(self.thumbnail) for side in self.photo_size)
+        cos, sin = (part(math.radians(self.angle)) / self.ear_height for part in (math.cos, math.sin))
+        mirror = -1 if self.is_left else 1
+        upright = np.array([[mirror * cos, -mirror * sin, 0], [sin, cos, 0], [0, 0, 1]])
+        return upright @ np.array([[across, 0, (across - x - x2) / 2], [0, down, (down - y - y2) / 2], [0, 0, 1]])
+
+    @property
+    def area_in_ears(self) -> float:
+        return math.prod(self.photo_size) / self.ear_height**2
 
 
 def are_copies(one: EarInPhoto, other: EarInPhoto) -> bool:
-    wide, close = sorted((one, other), key=lambda ear: -abs(np.linalg.det(ear.to_ear())))
-    guess = (np.linalg.inv(close.to_ear()) @ wide.to_ear())[:2]
-    first, second = wide.thumbnail.astype(np.float32), _as_coarse(close.thumbnail, guess)
-    if _rough_correlation(first, second, guess) < _LEAST_ROUGH_CORRELATION:
+    wide, close = (one, other) if one.area_in_ears >= other.area_in_ears else (other, one)
+    guess = np.linalg.solve(close.to_ear, wide.to_ear)[:2]
+    first, second = (
+        wide.thumbnail.astype(np.float32),
+        _as_coarse(close.thumbnail, wide.area_in_ears / close.area_in_ears),
+    )
+    if not _rough_correlation(first, second, guess) >= _LEAST_ROUGH_CORRELATION:  # NaN for a blank picture
         return False
     matrix = duplicates.lined_up(first, second, guess)
     if matrix is None:
@@ -58,20 +70,22 @@ def are_copies(one: EarInPhoto, other: EarInPhoto) -> bool:
     rows, columns = np.nonzero(shared)
     points = np.stack([columns, rows, np.ones(len(rows))])
     on_head = np.all(
-        [(low < at) & (at < high) for at, (low, high) in zip(wide.to_ear() @ points, _HEAD, strict=False)], 0
+        [(low < at) & (at < high) for at, (low, high) in zip(wide.to_ear @ points, _HEAD, strict=False)], 0
     )
     if on_head.sum() < _LEAST_HEAD_PIXELS:
         return False
     details = duplicates.fine_detail(first, duplicates.laid_over(second, matrix), shared)
     agreement = duplicates.local_agreement(*(detail * shared for detail in details))[shared]
+    if one.is_close_up and other.is_close_up:
+        return not duplicates.is_turned(matrix) and bool(agreement.min() >= _LEAST_AGREEMENT)
     if np.abs(matrix @ points - points[:2]).max() >= _RECUT_SHIFT:
         return bool(agreement[on_head].min() >= _LEAST_HEAD_AGREEMENT)
     return bool(agreement.min() >= _LEAST_AGREEMENT)
 
 
-def _as_coarse(thumbnail: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def _as_coarse(thumbnail: np.ndarray, zoom_squared: float) -> np.ndarray:
     """Without the detail that the wider picture's thumbnail lacks."""
-    zoom_squared, pixels = abs(np.linalg.det(matrix[:, :2])), thumbnail.astype(np.float32)
+    pixels = thumbnail.astype(np.float32)
     return duplicates.blurred(pixels, 0.45 * np.sqrt(zoom_squared - 1)) if zoom_squared > 1.2 else pixels
 
 
@@ -84,12 +98,10 @@ def _shared_part(shape: tuple[int, ...], matrix: np.ndarray) -> np.ndarray:
 
 def _rough_correlation(first: np.ndarray, second: np.ndarray, guess: np.ndarray) -> float:
     shared = _shared_part(first.shape, guess)
-    if shared.sum() < _LEAST_HEAD_PIXELS:
+    if np.count_nonzero(shared) < _LEAST_HEAD_PIXELS:
         return 0.0
-    one, other = (
-        vectors.unit(part - part.mean()) for part in (first[shared], duplicates.laid_over(second, guess)[shared])
-    )
-    return float(one @ other)
+    moved = cv2.warpAffine(second, guess, second.shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return float(cv2.computeECC(first, moved, shared.view(np.uint8)))
 
 
 def proposals(packed: np.ndarray, pictures: np.ndarray) -> Links:

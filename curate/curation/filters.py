@@ -119,8 +119,7 @@ def _automatic(ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules) -> tuple[
     stranger, doubtful = np.zeros(len(ears), bool), np.zeros(len(ears), bool)
     if rules.ownership:
         real = ~failures["ear_score"]  # an ear too small to keep still shows where the subject is
-        columns = ["photo", "x", "y", "x2", "y2", "model_side", "side_score"]
-        stranger[real], doubtful[real] = ownership.judge(ears.loc[real, columns], photos)
+        stranger[real], doubtful[real] = ownership.judge(ears.loc[real, ownership.COLUMNS], photos)
     failures["owner"] = stranger
     if rules.duplicates:
         usable = np.bincount(ears.photo, ~np.logical_or.reduce(list(failures.values())), len(photos))

@@ -99,7 +99,7 @@ def _main_person(
     own = weights * _largest_group(embeddings, weights)
     for _ in range(_ROUNDS):
         scores = _scores(embeddings, fit, pictures, own)
-        own = weights * (1 + np.tanh((scores - _SCORE_OF_HALF_BELIEF) / 2)) / 2
+        own = weights * vectors.logistic(scores - _SCORE_OF_HALF_BELIEF)
     return scores, own
 
 
@@ -107,7 +107,7 @@ def _largest_group(embeddings: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """How far each ear belongs to it, from 0 to 1."""
     ranked = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     seeds = ranked[:: -(-len(ranked) // _MOST_SEEDS)]
-    likeness = (1 + np.tanh((embeddings[seeds] @ embeddings.T - _ALIKE) / _SPREAD)) / 2
+    likeness = vectors.logistic(2 * (embeddings[seeds] @ embeddings.T - _ALIKE) / _SPREAD)
     return likeness[(likeness @ weights).argmax()]
 
 

@@ -16,3 +16,8 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 def pack(embeddings: np.ndarray) -> np.ndarray:
     """`unit` gives them back, with cosines that are off by about 0.001."""
     return np.round(_LARGEST * embeddings / np.abs(embeddings).max(1, keepdims=True).clip(_SHORTEST)).astype(np.int8)
+
+
+def logistic(logits: np.ndarray) -> np.ndarray:
+    """By way of tanh, which cannot overflow."""
+    return (1 + np.tanh(logits / 2)) / 2

@@ -7,12 +7,7 @@ import pandas as pd
 from curate.curation.columns import SIDES
 from curate.ear_sets.folders import Listed
 from curate.files.spreadsheet import read_sheet
-from curate.sources.layouts import split_named
-
-_SPLITS = {
-    word: split_named(word) or "val"
-    for word in ["train", "training", "val", "valid", "validation", "dev", "test", "testing"]
-}
+from curate.sources.layouts import SPLIT_WORDS
 
 
 def read_manifest(path: Path, labelled: bool) -> Listed:
@@ -23,8 +18,8 @@ def read_manifest(path: Path, labelled: bool) -> Listed:
     sheet.refuse("path", table.path.duplicated(), "is listed twice")
     table["path"] = [str(path.parent / name) for name in table.path]
     table["side"] = sheet.choice("side", SIDES)
-    if "split" in sheet and sheet.text("split", required=False).str.lower().isin(list(_SPLITS)).any():
-        table["split"] = sheet.choice("split", _SPLITS)  # otherwise the column means something else, such as a fold
+    if "split" in sheet and sheet.text("split", required=False).str.lower().isin(list(SPLIT_WORDS)).any():
+        table["split"] = sheet.choice("split", SPLIT_WORDS)  # otherwise the column means something else, such as a fold
     table["role"] = sheet.choice("role", {"gallery": "gallery", "probe": "probe"})
     if (table.role != "").any():
         sheet.refuse("role", table.role == "", "is empty, though other lines have one")

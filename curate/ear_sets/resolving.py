@@ -100,7 +100,7 @@ def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
         picture=photos.content_hash,
         gender=photos.gender,
         content_hash=photos.content_hash,
-        ethnicity=None,
+        ethnicity=ears.folder.map(run.attributes().get("ethnicity", {})),
         role=None,
     )
     public_names = _public_names(name, (record.root or "").rpartition("/")[2])

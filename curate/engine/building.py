@@ -17,8 +17,8 @@ from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
 from curate.exports.release_reading import Release
 from curate.inference.embedder import shipped_digest
-from curate.inference.models import ModelChoice
-from curate.runs import decisions, ear_copies, embeddings, exclusion_file, gathering, same_person, shards
+from curate.inference.models import Boxes, ModelChoice
+from curate.runs import attributes, decisions, ear_copies, embeddings, exclusion_file, gathering, same_person, shards
 from curate.runs.exclusion_list import ExclusionList
 from curate.runs.lock import locked
 from curate.runs.record import DecidedRecord, LastBuild, RunRecord, State
@@ -30,7 +30,7 @@ from curate.version import __version__
 
 log = logging.getLogger(__name__)
 
-_MEASURING_OPTIONS = {"search_size", "limit", "detector", "ear_classifier", "side", "aligner"}
+_MEASURING_OPTIONS = {"search_size", "limit", "subject_pattern", "detector", "ear_classifier", "side", "aligner"}
 _WHY_MISSING = "check --root and --source, and that no spreadsheet has changed names such as 007"
 
 
@@ -51,10 +51,13 @@ def _filter_again(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) 
         for name in sorted(settings.model_fields_set & _MEASURING_OPTIONS):
             log.warning(f"--{name.replace('_', '-')} has no effect with --filter-only, which measures nothing")
         rules = remembered(settings, record).rules
-        if record.embedder == shipped_digest():
+        is_embedded = record.embedder == shipped_digest()
+        if settings.attributes or not is_embedded:  # a bad line is refused before these write, or take hours
+            photos = run.frame(IMAGES, ["folder", "file_img"])
+            ExclusionList.read(run, record, photos, to_exclude)
+            attributes.add(run, attributes.read_given(settings.attributes, photos.folder))
+        if is_embedded:
             return decide(run, record.replace(rules=rules), to_exclude)
-        # Embedding may take hours, so a bad line is refused now. It is applied afterwards, to the copies too.
-        ExclusionList.read(run, record, run.frame(IMAGES, ["folder", "file_img"]), to_exclude)
         record = decide(run, record.replace(embedder=None))
         _embed_stored_crops(run, record, settings)
         return _decide_afresh(run, record.replace(rules=rules, embedder=shipped_digest(), lookalikes=None), to_exclude)
@@ -117,6 +120,7 @@ def _begin(run: Run, plan: Plan, to_exclude: Sequence[str]) -> RunRecord:
     if plan.earlier is None:
         run.write_record(plan.record)  # first, or a kill would leave a folder that is not a run
     exclusion_file.add(run, to_exclude)
+    attributes.add(run, plan.attributes)
     record = plan.exclusions.remember(run, plan.record)
     run.write_record(record)
     run.fs.makedirs(run.join(shards.FOLDER), exist_ok=True)
@@ -132,17 +136,24 @@ def _job(run: Run, record: RunRecord, models: ModelChoice, settings: BuildSettin
         models=models,
         weights=tuple(record.weights.values()),
         graphs=tuple((record.graphs or {}).values()),
-        names_cover_graphs=record.graphs != record.unnamed_graphs,
         embedder=shipped_digest(),
-        search_sizes=() if record.as_released else record.search_sizes,
+        boxes=_boxes(record),
+        search_sizes=record.search_sizes,
         device=settings.device,
         runtime=settings.runtime,
     )
 
 
+def _boxes(record: RunRecord) -> Boxes:
+    if record.as_released:
+        return Boxes.RELEASED
+    return Boxes.WHOLE_IMAGE if record.source == "crops" else Boxes.DETECTED
+
+
 def _measure(run: Run, plan: Plan, photos: Iterator[PhotoFile]) -> measuring.Outcome:
     record, settings = plan.record, plan.settings
-    job = _job(run, record.replace(root=None) if plan.source.is_archive else record, ModelChoice.of(settings), settings)
+    folder = plan.source.folder
+    job = _job(run, record.replace(root=folder and folder.url), ModelChoice.of(settings), settings)
     done = measuring.DoneShards(run, record.erased_shards, plan.exclusions.named)
     with BuildProgress(plan.photos_to_do) as progress:
         outcome = measuring.measure(job, settings, cut_shards(photos, job), done, progress.advance)
@@ -157,7 +168,7 @@ def _finish(
     splits_before = run.frame(IMAGES, ["folder", "split"]).drop_duplicates() if plan.has_tables else None
     gathering.gather(run, outcome.names, tables)
     if plan.surveyed_files is None:
-        source_changes.log_subjects(run.frame(IMAGES, ["folder"]))
+        source_changes.log_subjects(run.frame(IMAGES, ["folder"]), is_whole=not plan.settings.limit)
     if not plan.settings.limit:  # a trial on a few photos must not cost an unfinished run its other shards
         shards.remove_all_but(run, outcome.names)
     if plan.release:

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from curate.errors import InputError
-from curate.inference.models import ModelChoice
+from curate.inference.models import Boxes, ModelChoice
 from curate.sources.photos import PhotoFile
 
-MEASURE_VERSION = 1  # raise it with any change to the code that alters a measurement; a test watches that code
+MEASURE_VERSION = 2  # raise it with any change to the code that alters a measurement; a test watches that code
 _LEAST_PHOTOS, _MOST_PHOTOS, _MOST_BYTES = 32, 96, 32 * 2**20
 
 
@@ -23,9 +23,9 @@ class Job:
     models: ModelChoice
     weights: tuple[str, ...]  # the models' digests
     graphs: tuple[str, ...]  # and those of their ONNX graphs
-    names_cover_graphs: bool
     embedder: str  # its digest. No shard is named after it: a new one needs the crops alone
-    search_sizes: tuple[int, ...]  # empty when rebuilding from a release
+    boxes: Boxes
+    search_sizes: tuple[int, ...]  # empty for the detector's own
     device: str
     runtime: str
 
@@ -61,8 +61,8 @@ def cut_shards(files: Iterable[PhotoFile], job: Job) -> Iterator[Shard]:
 
 def _shard(files: list[PhotoFile], job: Job) -> Shard:
     released = [(file.path, file.released) for file in files if file.released]
-    models = job.weights + job.graphs if job.names_cover_graphs else job.weights
-    key = _digest([MEASURE_VERSION, models, job.search_sizes, files[0].path, files[0].place, released])
+    method = (MEASURE_VERSION, job.weights, job.graphs, job.boxes, job.search_sizes)
+    key = _digest([method, files[0].path, files[0].place, released])
     state = _digest([(file.path, file.place, file.size, file.stamp) for file in files])
     return Shard(key, f"{key}-{state}", tuple(files))
 

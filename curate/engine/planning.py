@@ -20,7 +20,7 @@ from curate.inference.embedder import shipped_digest
 from curate.inference.models import ModelChoice
 from curate.nets import detectron
 from curate.nets.devices import gpu_count, why_no_gpu
-from curate.runs import exclusion_file
+from curate.runs import attributes, exclusion_file
 from curate.runs.exclusion_list import ExclusionList
 from curate.runs.record import RecordedLayout, RunRecord, State
 from curate.runs.run import IMAGES, INFO, Run
@@ -43,6 +43,7 @@ class Plan:
     source: Source
     release: Release | None
     exclusions: ExclusionList
+    attributes: pd.DataFrame  # to add to those that the run has
     surveyed_files: int | None  # how many of the source's photos are regular files, if that is known yet
 
     @property
@@ -56,21 +57,23 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     has_tables = earlier is not None and _has_whole_tables(run)
     settings = remembered(settings, earlier)
     check_models_can_run(settings)
-    source = Source(settings.source, settings.root_url, earlier_reading(run, earlier, has_tables))
+    reading = earlier_reading(run, earlier, has_tables)
+    source = Source(settings.source, settings.root_url, reading, settings.subject_pattern)
     has_moved = earlier is not None and _has_moved(run, earlier, source, settings)
     release = Release(settings.annotations) if settings.annotations else None
 
     # The first pass through an archive is the one that measures it, unless its names are needed sooner.
-    needs_names = has_tables or bool(to_exclude) or run.exists(exclusion_file.FILE)
+    needs_names = has_tables or bool(to_exclude or settings.attributes) or run.exists(exclusion_file.FILE)
     survey = source.survey(sizes=has_moved) if needs_names or not source.is_packed else None
     if earlier and survey and has_tables:
         _check_changes(run, earlier, survey, settings, has_moved)
     record = _new_record(earlier, settings, source).replace(doubtful_as_released=release.doubtful if release else [])
     exclusions = ExclusionList.read(run, earlier or record, survey.photos if survey else pd.DataFrame(), to_exclude)
     if survey and len(survey.photos):
-        source_changes.log_subjects(survey.photos)
+        source_changes.log_subjects(survey.photos, is_whole=True)
+    described = attributes.read_given(settings.attributes, survey.photos.folder if survey else None)
     files = int((survey.photos.bytes[: settings.limit] >= 0).sum()) if survey else None
-    return Plan(settings, earlier, record, has_tables, source, release, exclusions, files)
+    return Plan(settings, earlier, record, has_tables, source, release, exclusions, described, files)
 
 
 def _earlier_record(run: Run) -> RunRecord | None:
@@ -138,6 +141,7 @@ def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Sour
         layout=RecordedLayout(wrappers=layout.wrappers, loose_subject=layout.root_name)
         if isinstance(layout, FolderLayout)
         else RecordedLayout(),
+        subject_pattern=settings.subject_pattern,
         limit=settings.limit,
         as_released=bool(settings.annotations),
         annotations=[hashlib.sha256(path.read_bytes()).hexdigest() for path in settings.annotations],
@@ -146,7 +150,6 @@ def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Sour
         model_folders=asdict(models),
         weights=weights,
         graphs=graphs,
-        unnamed_graphs={},
         embedder=shipped_digest(),
         versions={"earcurate": __version__} | {name: metadata.version(name) for name in _PACKAGES},
         understood={},
@@ -155,6 +158,4 @@ def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Sour
         return record
     for kind in (kind for kind, digest in weights.items() if earlier.weights[kind] != digest):
         log.info(f"the {kind} is not the one of the last build, so every photo is measured again")
-    # The shards of a run from 0.1.0 are not named after their graphs, which are taken to be today's.
-    unnamed_graphs = graphs if earlier.unnamed_graphs is None else earlier.unnamed_graphs
-    return record.replace(id=earlier.id, erased_shards=earlier.erased_shards, unnamed_graphs=unnamed_graphs)
+    return record.replace(id=earlier.id, erased_shards=earlier.erased_shards)

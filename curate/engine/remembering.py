@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from curate.curation.settings import Rules
-from curate.engine.settings import BuildSettings
+from curate.engine.settings import RULES_FOR_CROPS, BuildSettings
 from curate.files.location import Location
 from curate.options import validate
 from curate.runs import migration
@@ -18,10 +18,12 @@ log = logging.getLogger(__name__)
 def remembered(settings: BuildSettings, record: RunRecord | None) -> BuildSettings:
     """`settings`, with what the run has stored wherever they are silent."""
     given = {name: getattr(settings, name) for name in settings.model_fields_set} | {"out": settings.out_url}
-    baseline: dict[str, Any] = validate(Rules, {}).model_dump()
+    source = given.get("source") or (record.source if record else settings.meant_source)
+    baseline: dict[str, Any] = validate(Rules, RULES_FOR_CROPS if source == "crops" else {}).model_dump()
+    baseline["source"] = source
     if record is None:
         return validate(BuildSettings, baseline | given)
-    baseline["source"] = record.source
+    baseline["subject_pattern"] = record.subject_pattern
     if not settings.reset_rules:
         baseline |= record.rules.model_dump() | {"search_size": record.search_sizes} | (record.model_folders or {})
     if not (settings.root or settings.filter_only) and _is_still_at_its_root(settings, record):

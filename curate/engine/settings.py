@@ -7,10 +7,12 @@ from typing import Any, Literal
 from pydantic import Field
 
 from curate.curation.settings import Rules
-from curate.inference.settings import ANY_PHOTO_SIZES, FACE_CROP_SIZES, SearchSize
+from curate.inference.settings import SearchSize
 from curate.options import Settings
+from curate.sources import MANIFEST_SUFFIXES
 
-SEARCH_SIZES = {"vggface2": FACE_CROP_SIZES, "folder": ANY_PHOTO_SIZES, "demo": ANY_PHOTO_SIZES}
+# Someone has already taken each image for an ear, and may have cut it loosely.
+RULES_FOR_CROPS = {"min_ear_score": 0.05, "min_mask": 0.0}
 
 
 class Slurm(Settings):
@@ -20,10 +22,14 @@ class Slurm(Settings):
 
 
 class _Inputs(Settings):
-    source: Literal["vggface2", "folder", "demo"] = "vggface2"
-    """The kind of input; `folder` is any tree with a folder per person."""
+    source: Literal["vggface2", "folder", "crops", "demo"] = "vggface2"
+    """The kind of input; `folder` is any tree with a folder per person; in `crops`, each image is one ear."""
     root: str | None = None
-    """A folder, archive or fsspec URL (default: $CURATE_DATA/SOURCE, else data/SOURCE)."""
+    """A folder, archive, manifest CSV or fsspec URL (default: $CURATE_DATA/SOURCE, else data/SOURCE)."""
+    subject_pattern: str | None = Field(None, min_length=1)
+    """A regular expression whose first group finds the subject in a photo's file name."""
+    attributes: Path | None = None
+    """A CSV file with a line per subject, and gender or any other column."""
     out: str | None = None
     """The run folder or an fsspec URL (default: runs/SOURCE)."""
     workers: int | None = Field(None, ge=1)
@@ -46,7 +52,7 @@ class _Inputs(Settings):
     annotations: tuple[Path, ...] = ()
     """A release CSV: cut its ears out of the photos instead of detecting. Repeatable."""
     search_size: tuple[SearchSize, ...] = ()
-    """A long side at which to search photos. Repeatable (default: 192 for vggface2, else 224 and 448)."""
+    """A long side at which the search of a photo begins. Repeatable (default: the detector's own)."""
     runtime: Literal["onnx", "torch"] = "onnx"
     """What runs the networks on a CPU."""
     detector: Path | None = None
@@ -63,12 +69,22 @@ class BuildSettings(Rules, _Inputs):
     """Detect, measure and filter the ears in a face dataset. A run keeps its settings until options change them."""
 
     @property
+    def names_the_subjects(self) -> bool:
+        """Whether a pattern or a manifest does, instead of the folders."""
+        return bool(self.subject_pattern) or (self.root or "").lower().endswith(MANIFEST_SUFFIXES)
+
+    @property
+    def meant_source(self) -> str:
+        """VGGFace2 has neither a manifest nor its subjects in its file names."""
+        return "folder" if self.names_the_subjects and "source" not in self.model_fields_set else self.source
+
+    @property
     def root_url(self) -> str:
         return self.root or f"{os.environ.get('CURATE_DATA') or 'data'}/{self.source}"
 
     @property
     def out_url(self) -> str:
-        return self.out or f"runs/{self.source}"
+        return self.out or f"runs/{self.meant_source}"
 
     @property
     def rules(self) -> Rules:
@@ -76,4 +92,4 @@ class BuildSettings(Rules, _Inputs):
 
     @property
     def search_sizes(self) -> tuple[int, ...]:
-        return tuple(sorted(set(self.search_size))) or SEARCH_SIZES[self.source]
+        return tuple(sorted(set(self.search_size)))

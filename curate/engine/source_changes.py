@@ -10,6 +10,7 @@ from curate.curation.settings import Rules
 from curate.engine.measuring import was_refused
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
+from curate.files.pixels import is_note
 from curate.runs.run import IMAGES, Run
 from curate.sources.layouts import WHOLE_FOLDER
 from curate.sources.photos import PhotoFile, Source
@@ -21,20 +22,26 @@ FEW_PHOTOS = 5  # may vanish without a question, if they are at most half of the
 _NAMES_SHOWN = 4
 
 
-def log_subjects(photos: pd.DataFrame) -> None:
+def log_subjects(photos: pd.DataFrame, is_whole: bool) -> None:
     """So that a tree which was read in the wrong way shows at once."""
     subjects = sorted(photos.folder.unique())
     more = ", ..." if len(subjects) > _NAMES_SHOWN else ""
     log.info(f"{len(photos):,} photos of {len(subjects):,} subjects: {', '.join(subjects[:_NAMES_SHOWN])}{more}")
+    if is_whole and len(subjects) == 1 < len(photos):
+        log.warning("all of them count as one person's; if they are not, give --subject-pattern or a manifest")
 
 
 def check_photos(run: Run, now: pd.DataFrame, settings: BuildSettings, moved: bool) -> None:
     """Refuse a source that has lost more than a few photos. Where the root has `moved`, sizes must agree too."""
     before = run.frame(IMAGES, ["path", "folder", "file_img", "bytes", "status", "excluded"])
     before = before[before.file_img != WHOLE_FOLDER]
+    before = before.drop([row for row, path in before.path[before.status != "ok"].items() if is_note(path)])
     present = now[now.bytes >= 0]
     old, new = _keys(before, with_size=moved), _keys(present, with_size=moved)
     gone = before[~old.isin(new) & (before.status != "unreadable")]
+    if settings.names_the_subjects and not moved and len(relabelled := gone[gone.path.isin(present.path)]):
+        log.warning(f"{len(relabelled):,} photos change their subject or name, such as {relabelled.path.iloc[0]}")
+        gone = gone.drop(relabelled.index)
     came = 0 if settings.annotations else (~new.isin(old)).sum()  # a rebuild takes only the release's photos
     log.info(f"since the last build: {came:,} photos came and {len(gone):,} went")
     lost = gone[~gone.excluded.fillna(False).astype(bool)]  # deleting those is what their owners asked for

@@ -73,7 +73,7 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
             data = _read(job, file)
             if isinstance(data, str):
                 parts.append(as_table([MeasuredPhoto(file, status=data)]))
-            elif reusable and (key := (printable(file.path), content_hash(data))) in reusable:
+            elif reusable and (key := _photo_key(file, data)) in reusable:
                 parts.append(reusable[key])
             else:
                 yield file, data
@@ -123,13 +123,16 @@ def _root(job: Job) -> Location:
     return Location(str(job.root))
 
 
-def _rows_by_photo(run: Run, name: str) -> dict[tuple[str, str], pa.Table]:
-    """By path and content hash. Erased photos have to be measured again."""
+def _photo_key(file: PhotoFile, data: bytes) -> tuple[str, ...]:
+    return printable(file.path), content_hash(data), file.split or "", file.place.folder, file.place.file_img
+
+
+def _rows_by_photo(run: Run, name: str) -> dict[tuple[str, ...], pa.Table]:
+    """By `_photo_key`. Erased photos have to be measured again."""
     try:
         table = shards.read(run, name)
     except shards.DamagedShardError:
         return {}
-    photos = table.select(["path", "content_hash", "erased"]).to_pandas()
-    return {
-        key: table.take(rows.index.to_numpy()) for key, rows in photos[~photos.erased].groupby(["path", "content_hash"])
-    }
+    keys = ["path", "content_hash", "split", "folder", "file_img"]
+    photos = table.select([*keys, "erased"]).to_pandas().fillna({"split": ""})
+    return {key: table.take(rows.index.to_numpy()) for key, rows in photos[~photos.erased].groupby(keys)}

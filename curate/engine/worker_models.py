@@ -26,4 +26,4 @@ def embedder_for(job: Job) -> Embedder:
 @cache
 def _load(job: Job) -> CurationModels:
     cv2.setNumThreads(1)  # there is a worker to each core
-    return job.models.load(job.search_sizes, runtime_for(job.device, job.runtime))
+    return job.models.load(job.search_sizes, runtime_for(job.device, job.runtime), job.boxes)

@@ -1,6 +1,7 @@
 """The CSV release: `automatic/` and `final/`, their statistics, a dataset card and checksums."""
 
 import hashlib
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,11 @@ from jinja2 import Environment, PackageLoader
 from pyarrow import csv
 
 from curate.files.spreadsheet import guard
+from curate.runs import audit
+from curate.runs.record import RunRecord
 from curate.runs.run import BATCH_ROWS, EARS, IMAGES, Run
 from curate.runs.schema import RELEASE_COLUMNS
+from curate.sources.manifest import is_manifest
 
 _OF_PHOTO = {"copy_elsewhere": "copy_elsewhere", "photo_width": "width", "photo_height": "height"}
 _USERS_TEXT = ("folder", "file_img", "same_as")
@@ -40,9 +44,20 @@ def write_release(run: Run, out: Path) -> int:
     template = Environment(
         loader=PackageLoader("curate.exports", "."), trim_blocks=True, keep_trailing_newline=True
     ).get_template("dataset_card.md")
-    (out / "README.md").write_bytes(template.render(info=record.as_json(), statistics=statistics).encode())
+    (out / "README.md").write_bytes(
+        template.render(
+            info=record.as_json(), statistics=statistics, audit=audit.outcome(run), root=_root_options(record)
+        ).encode()
+    )
     (out / "SHA256SUMS").write_bytes("".join(_checksums(out)).encode())
     return record.funnel["kept"]
+
+
+def _root_options(record: RunRecord) -> str:
+    """How a reader names their own copy of the photos."""
+    if record.subject_pattern:
+        return f"PHOTOS --subject-pattern {shlex.quote(record.subject_pattern)}"
+    return "MANIFEST.csv" if is_manifest(record.root or "") else "PHOTOS"
 
 
 def _ears(run: Run, flag: str, split: str) -> pa.Table:

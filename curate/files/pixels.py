@@ -3,21 +3,46 @@
 import contextlib
 import io
 import os
+import re
+import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+import pillow_heif
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from curate.errors import InputError
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 256 * 2**20
-FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"})
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "HEIF", "AVIF", "PPM", "GIF", "JPEG2000")
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".heic", ".heif", ".hif", ".avif"}
+    | {".ppm", ".pgm", ".pnm", ".gif", ".jp2", ".j2k", ".jpf", ".jpx"}
+)
+_NOTE_SUFFIXES = (
+    *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".md", ".html", ".pdf"),
+    *(".xls", ".xlsx", ".pts", ".mat", ".npy", ".xmp", ".aae", ".log"),
+)
+_TIFF_STARTS = (b"II*\0", b"MM\0*")
+_WHITES = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)  # that sensors store in wider numbers
+_MOST_UNIT_WHITE = 4  # floats that run from 0 to 1 may overshoot
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _LITTER = frozenset({"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"})
+
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 class UnreadableError(Exception):
@@ -33,6 +58,11 @@ def is_litter(path: str) -> bool:
     return any(
         (part.startswith(".") and part not in (".", "..")) or part.lower() in _LITTER for part in path.split("/")
     )
+
+
+def is_note(path: str) -> bool:
+    """Whether a file is about photos, by its extension."""
+    return path.lower().endswith(_NOTE_SUFFIXES)
 
 
 def has_photo_suffix(path: str | Path) -> bool:
@@ -93,12 +123,15 @@ def decode_reduced(data: bytes, long_side: int | None) -> tuple[np.ndarray, tupl
                 scale = long_side / max(width, height)
                 image.draft(None, (max(1, round(width * scale)), max(1, round(height * scale))))
                 if image.size != (width, height):
-                    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+                    turned = _orientation(image) in (5, 6, 7, 8)
                     return _upright_rgb(image), (width, height) if turned else (height, width)
-            pixels = _upright_rgb(image)
+            pixels = _deep_colour(data) if _has_deep_colour(image) else _upright_rgb(image)
             return pixels, (pixels.shape[0], pixels.shape[1])
     except UnidentifiedImageError as error:
-        raise UnreadableError("not_an_image") from error
+        if not data.startswith(_TIFF_STARTS):
+            raise UnreadableError("not_an_image") from error
+        pixels = _tiff_beyond_pillow(data)
+        return pixels, (pixels.shape[0], pixels.shape[1])
     except Image.DecompressionBombError as error:
         raise UnreadableError("too_large") from error
     except (UnreadableError, MemoryError):
@@ -107,8 +140,56 @@ def decode_reduced(data: bytes, long_side: int | None) -> tuple[np.ndarray, tupl
         raise UnreadableError("truncated") from error
 
 
+def _orientation(image: Image.Image) -> int:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # an unreadable EXIF block beside intact pixels
+        return 1
+
+
 def _upright_rgb(image: Image.Image) -> np.ndarray:
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey instead of scaling it
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    """Not by `ImageOps.exif_transpose`, which writes the EXIF block again, and so fails on any faulty tag in it."""
+    image.load()  # which turns a TIFF, and takes its tag away
+    if (orientation := _orientation(image)) in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these instead of scaling them
+        image = Image.fromarray(_eight_bit(np.asarray(image)))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
+    """Pillow would keep the top eight of 16 bits, and of a 12-bit sensor's values that leaves a black picture."""
+    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "TIFF", "PPM"):
+        return False
+    return bool(re.search(r";16|65535", str(image.tile[0].args)))
+
+
+def _tiff_beyond_pillow(data: bytes) -> np.ndarray:
+    """Such as one of colours as floats."""
+    import tifffile
+
+    try:
+        page = tifffile.TiffFile(io.BytesIO(data)).pages.first
+    except Exception as error:  # on damaged data it raises nearly any type
+        raise UnreadableError("not_an_image") from error
+    if page.imagewidth * page.imagelength > MAX_PIXELS:
+        raise UnreadableError("too_large")
+    return _deep_colour(data, "not_an_image")
+
+
+def _deep_colour(data: bytes, failure: str = "truncated") -> np.ndarray:
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
+    if values is None:
+        raise UnreadableError(failure)
+    return cv2.cvtColor(_eight_bit(values), cv2.COLOR_GRAY2RGB if values.ndim == 2 else cv2.COLOR_BGR2RGB)
+
+
+def _eight_bit(values: np.ndarray) -> np.ndarray:
+    """Files do not say how much of their range is used, so white is the least usual one that the values fit under."""
+    floats = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
+    brightest = float(np.percentile(floats, 99.9, method="higher"))  # not a hot pixel's
+    if values.dtype.kind == "f" and brightest <= _MOST_UNIT_WHITE:
+        white = max(1, brightest)
+    else:
+        white = next((white for white in _WHITES if brightest <= white), brightest)
+    return (floats * (255 / white)).round().clip(0, 255).astype(np.uint8)

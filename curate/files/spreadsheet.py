@@ -83,14 +83,18 @@ class Sheet:
 
 
 def read_sheet(
-    source: Path | bytes, name: str, headers: Sequence[Collection[str]], headless: Sequence[str] = ()
+    source: Path | bytes,
+    name: str,
+    headers: Sequence[Collection[str]],
+    headless: Sequence[str] = (),
+    least_columns: int = 1,
 ) -> Sheet:
     """Read from the first line that has all the names of one of `headers`; `headless` names the columns if none has."""
     text = read_text(source, name)
     top = list(itertools.islice(io.StringIO(text[: 2**18], newline=None), _TITLE_LINES))
     for (number, line), separator in itertools.product(enumerate(top, 1), _SEPARATORS):
         names = _names(line, separator)
-        if any(set(header) <= set(names) for header in headers):
+        if len(names) >= least_columns and any(set(header) <= set(names) for header in headers):
             return _parse(text, name, separator, names, number)
     for separator in _SEPARATORS if headless else "":
         if any(len(_names(line, separator)) == len(headless) for line in top):

@@ -7,11 +7,12 @@ import cv2
 import numpy as np
 
 from curate.curation.geometry import resize
+from curate.curation.vectors import logistic
 from curate.inference.detect import Network
 
 
 def _probability(logits: np.ndarray) -> np.ndarray:
-    return (1 + np.tanh(logits.astype(float) / 2)) / 2
+    return logistic(logits.astype(float))
 
 
 def both_ways(network: Network, crops: Sequence[np.ndarray], size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:

@@ -77,7 +77,7 @@ class Embedder:
         head = self.head
         hidden = ((clues - head["mean"]) / head["spread"]) @ head["hidden.weight"].T + head["hidden.bias"]
         logits = (hidden.clip(0) @ head["out.weight"].T + head["out.bias"])[:, 0].astype(float)
-        return Embedded(embeddings, ((1 + np.tanh(logits / 2)) / 2).round(_QUALITY_DIGITS))
+        return Embedded(embeddings, vectors.logistic(logits).round(_QUALITY_DIGITS))
 
 
 def _recogniser() -> ModelFolder:

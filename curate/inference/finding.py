@@ -1,6 +1,7 @@
 """Find the ears in one photo, as a build would, in this process."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -56,7 +57,7 @@ def find_ears(photo: ImageLike, *, rejected: bool = False, **options: Any) -> li
             decoded = measurer.decode(data)  # a large JPEG is searched without being decoded whole
     else:
         decoded = Photo(as_pixels(photo))
-    (measured,) = measurer.ears([decoded])
+    measured = measurer.ears([decoded])[0].ears
     if not measured:
         return []
     embedder = load_embedder(runtime_for(settings.device, "onnx"))
@@ -80,7 +81,9 @@ def _shipped_models(search_sizes: tuple[int, ...], runtime: Runtime) -> Curation
     return ModelChoice().load(search_sizes, runtime)
 
 
-def _reasons(ears: list[MeasuredEar], qualities: list[float], photo: Photo, settings: FindSettings) -> list[str | None]:
+def _reasons(
+    ears: Sequence[MeasuredEar], qualities: list[float], photo: Photo, settings: FindSettings
+) -> list[str | None]:
     """The verdicts of a run that has this photo alone."""
     table = pd.DataFrame([ear.columns() for ear in ears]).assign(photo=0, quality=qualities, identity_score=np.nan)
     alone = {"width": photo.width, "height": photo.height, "split": "train"}

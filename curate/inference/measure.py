@@ -12,13 +12,16 @@ import cv2
 import numpy as np
 
 from curate.curation import crops
-from curate.curation.align import Alignment
-from curate.curation.columns import ALIGNMENT, BOX
+from curate.curation.align import Alignment, align, ear_mask
+from curate.curation.columns import ALIGNMENT, BOX, HEAD
 from curate.curation.duplicates import perceptual_hash, thumbnail
 from curate.curation.geometry import Box, cut
+from curate.curation.heads import Face, Head, PlacedEar, heads_of
+from curate.curation.identity import PLAUSIBLE_EAR_SCORE
 from curate.files import pixels
 from curate.inference.detect import Photo
-from curate.inference.models import CurationModels
+from curate.inference.inspection import SLIVER
+from curate.inference.models import Boxes, CurationModels
 from curate.sources.photos import PhotoFile, ReleasedEar
 
 _BATCH_PIXELS = 24_000_000  # bounds the decoded photos held at once
@@ -46,8 +49,9 @@ class MeasuredEar:
     side_score: float
     angle: float
     alignment: tuple[float, ...]  # the values of `ALIGNMENT`, in the photo's coordinates
+    head: Head | None = None  # None if the detector sees no faces
 
-    def columns(self) -> dict[str, str | float]:
+    def columns(self) -> dict[str, str | float | None]:
         """Its measurements by the names of the stored tables."""
         x, y, x2, y2 = self.found.box
         return {
@@ -63,7 +67,14 @@ class MeasuredEar:
             "side_score": self.side_score,
             "angle": self.angle,
             **dict(zip(ALIGNMENT, self.alignment, strict=True)),
+            **(self.head._asdict() if self.head else dict.fromkeys(HEAD)),
         }
+
+
+@dataclass(frozen=True)
+class Findings:
+    ears: Sequence[MeasuredEar] = ()  # best first
+    faces: int | None = None  # how many; None if nothing looked for them
 
 
 @dataclass(frozen=True)
@@ -82,7 +93,7 @@ class MeasuredPhoto:
     status: str
     content_hash: str | None = None  # None if its bytes could not be had
     decoded: Decoded | None = None
-    ears: Sequence[MeasuredEar] = ()
+    findings: Findings = Findings()
 
 
 def content_hash(data: bytes) -> str:
@@ -119,32 +130,51 @@ class Measurer:
             preview, size = pixels.decode_reduced(data, detector.preview_size if detector else None)
         return Photo(preview, size, partial(pixels.decode, data))
 
-    def ears(self, photos: Sequence[Photo]) -> list[list[MeasuredEar]]:
-        """The ears of each photo, best first."""
+    def ears(self, photos: Sequence[Photo]) -> list[Findings]:
         assert self.models.detector is not None
         with self.timed("detect"):
-            found = [
-                [
-                    FoundEar(ear.box, number, round(ear.score, _SCORE_DIGITS), float(ear.mask.mean()), ear.mask)
-                    for number, ear in enumerate(detections)
-                ]
-                for detections in self.models.detector(photos)
+            sightings = self.models.detector(photos)
+        found = [
+            [
+                FoundEar(ear.box, number, round(ear.score, _SCORE_DIGITS), float(ear.mask.mean()), ear.mask)
+                for number, ear in enumerate(seen.ears)
             ]
-        return self._measure(photos, found)
+            for seen in sightings
+        ]
+        return [
+            Findings(ears) if seen.faces is None else _on_heads(ears, seen.faces, photo)
+            for photo, seen, ears in zip(photos, sightings, self._measure(photos, found), strict=True)
+        ]
 
     def _with_ears(self, waiting: Sequence[MeasuredPhoto], decoded: Sequence[Photo]) -> Iterator[MeasuredPhoto]:
-        if self.models.detector:
-            yield from (replace(photo, ears=ears) for photo, ears in zip(waiting, self.ears(decoded), strict=True))
+        if self.models.boxes == Boxes.RELEASED:
+            yield from map(self._with_released_ears, waiting, decoded)
             return
-        for measured, photo in zip(waiting, decoded, strict=True):
-            released = measured.file.released or ()
-            if not all(_fits(ear, photo) for ear in released):
-                yield replace(measured, status="other_size")
-                continue
-            (ears,) = self._measure([photo], [[_found_in_release(ear) for ear in released]])
-            yield replace(measured, ears=[_as_released(*pair) for pair in zip(ears, released, strict=True)])
+        findings = self.ears(decoded) if self.models.boxes == Boxes.DETECTED else self._whole_images(decoded)
+        yield from (replace(photo, findings=found) for photo, found in zip(waiting, findings, strict=True))
 
-    def _measure(self, photos: Sequence[Photo], found: Sequence[Sequence[FoundEar]]) -> list[list[MeasuredEar]]:
+    def _with_released_ears(self, measured: MeasuredPhoto, photo: Photo) -> MeasuredPhoto:
+        released = measured.file.released or ()
+        if not all(_fits(ear, photo) for ear in released):
+            return replace(measured, status="other_size")
+        (ears,) = self._measure([photo], [[_found_in_release(ear) for ear in released]])
+        return replace(measured, findings=Findings([_as_released(*pair) for pair in zip(ears, released, strict=True)]))
+
+    def _whole_images(self, photos: Sequence[Photo]) -> list[Findings]:
+        """Each image is one ear, which the aligner outlines."""
+        if not photos:
+            return []
+        with self.timed("align"):
+            outlines = self.models.aligner.segment([photo.pixels for photo in photos])
+        masks = [ear_mask(logits, photo.height, photo.width) for logits, photo in zip(outlines, photos, strict=True)]
+        found = [[FoundEar((0, 0, mask.shape[1], mask.shape[0]), 0, 1.0, float(mask.mean()), mask)] for mask in masks]
+        # The ear classifier expects a tight box, and a benchmark's crops are often loose.
+        measured = self._measure(photos, found, to_classify=list(map(_around, masks, photos)))
+        return [_on_heads(ears, [], photo) for photo, ears in zip(photos, measured, strict=True)]
+
+    def _measure(
+        self, photos: Sequence[Photo], found: Sequence[Sequence[FoundEar]], to_classify: Sequence[np.ndarray] = ()
+    ) -> list[list[MeasuredEar]]:
         """The networks take the ears of all the photos together."""
         every = [(photo, ear) for photo, ears in zip(photos, found, strict=True) for ear in ears]
         if not every:
@@ -153,11 +183,11 @@ class Measurer:
             bare = [cut(photo.pixels, ear.box) for photo, ear in every]
             with_margins = [crops.with_margin(photo.pixels, ear.box) for photo, ear in every]
         with self.timed("ear classifier"):
-            ear_scores = self.models.ear_classifier(with_margins)
+            ear_scores = self.models.ear_classifier(to_classify or with_margins)
         with self.timed("side"):
             sides, side_scores = self.models.side_classifier(bare)
         with self.timed("align"):
-            alignments = self.models.aligner(bare)
+            alignments = self._align([ear for _, ear in every], bare, ear_scores)
         measured = (
             MeasuredEar(
                 found=ear,
@@ -172,11 +202,33 @@ class Measurer:
         )
         return [[next(measured) for _ in ears] for ears in found]
 
+    def _align(self, ears: Sequence[FoundEar], bare: Sequence[np.ndarray], ear_scores: np.ndarray) -> list[Alignment]:
+        """A detection that hardly any rule would keep is aligned by the detector's mask, which spares a network."""
+        masks = [
+            ear.mask if self.models.detector and (score < PLAUSIBLE_EAR_SCORE or min(crop.shape[:2]) < SLIVER) else None
+            for ear, crop, score in zip(ears, bare, ear_scores, strict=True)
+        ]
+        hopeful = [crop for crop, mask in zip(bare, masks, strict=True) if mask is None]
+        outlined = iter(self.models.aligner(hopeful) if hopeful else ())
+        return [next(outlined) if mask is None else align(mask - 0.5, *mask.shape) for mask in masks]
+
     @contextlib.contextmanager
     def timed(self, stage: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self.seconds[stage] += time.perf_counter() - start
+
+
+def _on_heads(ears: Sequence[MeasuredEar], faces: Sequence[Face], photo: Photo) -> Findings:
+    placed = [PlacedEar(ear.found.box, ear.side == "left", ear.ear_score >= PLAUSIBLE_EAR_SCORE) for ear in ears]
+    heads = heads_of(placed, faces, photo.width, photo.height)
+    return Findings([replace(ear, head=head) for ear, head in zip(ears, heads, strict=True)], len(faces))
+
+
+def _around(mask: np.ndarray, photo: Photo) -> np.ndarray:
+    """The masked part of a photo, or else all of it, with a crop's margin."""
+    x, y, width, height = cv2.boundingRect(mask.astype(np.uint8)) if mask.any() else (0, 0, photo.width, photo.height)
+    return crops.with_margin(photo.pixels, (x, y, x + width, y + height))
 
 
 def _described(photo: Photo) -> Decoded:

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -9,7 +10,9 @@ from typing import Literal
 from curate.errors import InputError
 from curate.inference.aligner import Aligner
 from curate.inference.classify import EarClassifier, SideClassifier
-from curate.inference.detect import MIN_SCORE, CompactDetector, Detector, Network
+from curate.inference.detect import MIN_SCORE, Detector, Network
+from curate.inference.search import CompactDetector
+from curate.inference.views import Start
 from curate.nets import detectron
 from curate.nets.devices import gpu_count
 from curate.nets.folder import ModelFolder
@@ -18,11 +21,21 @@ from curate.nets.folder import ModelFolder
 Runtime = Literal["onnx", "cpu", "cuda"]
 _CPU_BATCH = {"search": 1, "inspect": 2, "crop": 8, "view": 8}  # larger batches fall out of the cache
 _PHOTOS_AT_ONCE = {"onnx": 32, "cpu": 32, "cuda": 256}
+_SIZES_OF_FORMAT_1 = (224, 448)  # whose detectors do not name their own
+
+
+class Boxes(StrEnum):
+    """Where the ears' boxes come from."""
+
+    DETECTED = "detected"
+    WHOLE_IMAGE = "whole image"
+    RELEASED = "released"
 
 
 @dataclass(frozen=True)
 class CurationModels:
-    detector: Detector | None  # None when the boxes come from a release
+    boxes: Boxes
+    detector: Detector | None  # None unless the boxes are detected
     ear_classifier: EarClassifier
     side_classifier: SideClassifier
     aligner: Aligner
@@ -53,10 +66,10 @@ class ModelChoice:
     def graph_digests(self) -> dict[str, str]:
         return {kind: _graph_digest(folder, kind) for kind, folder in self.by_kind().items()}
 
-    def load(self, search_sizes: tuple[int, ...], runtime: Runtime) -> CurationModels:
-        """Without `search_sizes`, there is no detector."""
+    def load(self, search_sizes: tuple[int, ...], runtime: Runtime, boxes: Boxes = Boxes.DETECTED) -> CurationModels:
         return CurationModels(
-            detector=load_detector(self.detector, search_sizes, runtime) if search_sizes else None,
+            boxes=boxes,
+            detector=load_detector(self.detector, search_sizes, runtime) if boxes == Boxes.DETECTED else None,
             ear_classifier=load_ear_classifier(self.ear_classifier, runtime),
             side_classifier=load_side_classifier(self.side, runtime),
             aligner=load_aligner(self.aligner, runtime),
@@ -110,14 +123,19 @@ def _crop_network(folder: ModelFolder, runtime: Runtime) -> tuple[Network, tuple
 def load_detector(
     path: str | Path | None, sizes: tuple[int, ...], runtime: Runtime = "onnx", min_score: float = MIN_SCORE
 ) -> Detector:
-    """`path` is a model folder of either back end; None is the shipped detector."""
+    """`path` is a model folder of either back end; None is the shipped detector. Without `sizes`, it takes its own."""
     if detectron.is_detectron2(path):
         from curate.inference.detect_detectron2 import Detectron2Detector
 
         return Detectron2Detector(Path(str(path)), "cuda" if runtime == "cuda" else "cpu", min_score)
     folder = ModelFolder.open(path, "detector")
     search, inspect = (load_network(folder, entry, runtime) for entry in ("search", "inspect"))
-    return CompactDetector(search, inspect, sizes, min_score)
+    own_start = Start(
+        tuple(folder.config.get("search_sizes", _SIZES_OF_FORMAT_1)), folder.config.get("least_search_size")
+    )
+    return CompactDetector(
+        search, inspect, folder.config.get("faces", False), Start(sizes) if sizes else own_start, min_score
+    )
 
 
 def load_ear_classifier(path: str | Path | None = None, runtime: Runtime = "onnx") -> EarClassifier:

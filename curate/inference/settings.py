@@ -8,14 +8,12 @@ from pydantic import Field
 from curate.curation.settings import Rules
 
 SearchSize = Annotated[int, Field(ge=96, le=2048)]
-# A VGGFace2 photo is a face crop. In other photos the head may fill the frame or a small part of it.
-FACE_CROP_SIZES, ANY_PHOTO_SIZES = (192,), (224, 448)
 
 
 class FindSettings(Rules):
     """These mean what they do in a build."""
 
-    search_size: tuple[SearchSize, ...] = Field(ANY_PHOTO_SIZES, min_length=1)
+    search_size: tuple[SearchSize, ...] = ()
     device: Literal["auto", "cpu", "cuda"] = "auto"
     detector: Path | None = None
     ear_classifier: Path | None = None

@@ -19,11 +19,13 @@ from curate.nets.recogniser import Recogniser
 from curate.nets.weights import load_weights
 
 
-def create(kind: str, backbone: str, pretrained: bool = False) -> nn.Module:
+def create(kind: str, backbone: str, pretrained: bool = False, faces: bool = False) -> nn.Module:
     known = ["mobilenet", "resnet18", *(DEPTHS if kind in ("side", "ear-classifier") else ())]
     if backbone not in known:
         raise InputError(f"the backbone of a {kind} is one of {', '.join(known)}, not {backbone}")
-    return {"detector": MaskRCNN, "aligner": BiSeNet}.get(kind, CropClassifier)(backbone, pretrained)
+    if kind == "detector":
+        return MaskRCNN(backbone, pretrained, faces)
+    return (BiSeNet if kind == "aligner" else CropClassifier)(backbone, pretrained)
 
 
 class _View(nn.Module):
@@ -42,7 +44,7 @@ def entry_points(folder: ModelFolder) -> dict[str, nn.Module]:
         recogniser = Recogniser(Architecture.from_config(folder.config))
         load_weights(recogniser, folder)
         return {"view": _View(recogniser).eval()}
-    net = create(folder.config["kind"], folder.config["backbone"])
+    net = create(folder.config["kind"], folder.config["backbone"], faces=folder.config.get("faces", False))
     load_weights(net, folder)
     modules = {"search": Search(net), "inspect": Inspect(net)} if isinstance(net, MaskRCNN) else {"crop": net}
     return {name: module.eval() for name, module in modules.items()}

@@ -1,154 +1,130 @@
-"""The FiftyOne dataset of a queue: a sample per crop, and a sample per photo with boxes and masks."""
+"""The FiftyOne dataset of a queue: a sample per crop, and a sample per photo with boxes and outlines."""
 
-import logging
 import uuid
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import cv2
 import fiftyone as fo
 import numpy as np
 import pandas as pd
+from PIL import Image
 
-from curate.curation import crops, masks
-from curate.curation.columns import BOX
-from curate.curation.geometry import resize
-from curate.errors import InputError
-from curate.files.pixels import decode_reduced
-from curate.inference.measure import content_hash
+from curate.curation import masks
+from curate.reviewing import appearance, cards
+from curate.reviewing.desk import Desk
+from curate.reviewing.pictures import Pictures
 from curate.reviewing.queue import PHOTO_VIEWS
-from curate.runs import shards
-from curate.runs.run import IMAGES, Run
-from curate.runs.schema import StoredEar
-from curate.sources.photos import Source
 
-log = logging.getLogger(__name__)
-
-_PHOTO_SIZE = 1024
-_MEASURES = (
-    *("ear_id", "split", "folder", "file_img", "side", "score", "ear_nonear", "side_score", "height", "width"),
-    *("ratio", "mask_per", "angle", "doubt", "reviewed"),
-)
+_MEASURES = ("ear_nonear", "side_score", "height", "width", "ratio", "mask_per", "angle", "doubt")
 _MAY_BE_UNMEASURED = ("quality", "identity_score")
+_OUTLINES_PER_EAR = 30  # how many times its outline's thickness an ear is tall
+_REJECTED = "rejected: "
 
 
-def status(verdict: str, side: str) -> str:
-    return f"{verdict}, {side}"
-
-
-def create(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, views: list[str], media: Path) -> fo.Dataset:
-    dataset = fo.Dataset(f"ears-{run.record().id[:6]}-{uuid.uuid4().hex[:4]}")
-    dataset.info = {"run": run.url}
-    samples = [*_crop_samples(run, ears, photos, media), *_photo_samples(run, ears, photos, media)]
-    samples.sort(key=lambda sample: -sample.doubt)
+def create(desk: Desk, pictures: Pictures) -> fo.Dataset:
+    """`pictures` has its crops and photos already."""
+    ears = desk.queued.of_rows(np.concatenate([desk.queue.rows, desk.queue.earlier]))
+    dataset = fo.Dataset(f"ears-{desk.run.record().id[:6]}-{uuid.uuid4().hex[:4]}")
+    shown = {card["ear_id"]: card for card in desk.cards_of(desk.queued.ears.ear_id)}
+    samples = [*_crop_samples(desk, ears, shown, pictures), *_photo_samples(desk, ears, shown, pictures)]
+    dataset.add_sample_field("reason", fo.ListField, subfield=fo.StringField)
     dataset.add_samples(samples, progress=False)
     dataset.add_dynamic_sample_fields()
     for field in ("tags", "ears.detections.tags", "ears.detections.ear_id"):
         dataset.create_index(field)
-    shows_photos = any(sample.kind == "photo" for sample in samples)
-    dataset.save_view("all ears", dataset.match({"kind": "ear"}))
-    dataset.save_view("all photos", dataset.match({"kind": "photo"}))
-    for name in views:
-        kind = "photo" if shows_photos and name in (*PHOTO_VIEWS, "rejected: owner") else "ear"
-        view = dataset.match({"kind": kind, "views": name})
-        dataset.save_view(
-            name, view.sort_by([("folder", 1), ("side", 1), ("doubt", -1)]) if name == "by subject" else view
-        )
-    colours = [{"value": "kept", "color": "#00e676"}, {"value": "rejected", "color": "#ff1744"}]
-    fields = [{"path": "ears", "colorByAttribute": "verdict", "valueColors": colours}]
-    dataset.app_config.color_scheme = fo.ColorScheme(
-        color_by="value", color_pool=["#56647a"], opacity=0.7, fields=fields
-    )
-    dataset.app_config.active_fields = fo.core.odm.dataset.ActiveFields(paths=["ears", "status"], exclude=False)
-    dataset.save()
+    _save_views(dataset, desk, ears.row.to_numpy(), shows_photos=samples[-1].kind == "photo")
+    appearance.apply(dataset)
     return dataset
 
 
-def drop_excluded(dataset: fo.Dataset, run: Run) -> None:
-    """Take out, with their files, the samples of photos that were excluded after the review began."""
-    photos = run.frame(IMAGES, ["folder", "file_img", "excluded"]).query("excluded")
-    excluded = set(zip(photos.folder, photos.file_img, strict=True))
-    samples = zip(*dataset.values(["id", "filepath", "folder", "file_img"]), strict=True)
-    paths = {key: path for key, path, folder, name in samples if (folder, name) in excluded}
-    dataset.delete_samples(list(paths))
-    for path in paths.values():
-        Path(path).unlink(missing_ok=True)
+def of_sample(ears: list[dict[str, Any]]) -> dict[str, Any]:
+    """The fields of a sample that follow its ears. They are lists, so that one filter serves crops and photos."""
+    lists = {name: sorted({ear[name] for ear in ears if ear.get(name)}) for name in ("verdict", "reason", "side")}
+    chips = [part for ear in ears for part in ear["label"].split(": ")]  # a tile is too narrow for both on one line
+    return lists | {"status": chips, "reviewed": all(ear["reviewed"] for ear in ears)}
 
 
-def _fields(ear: StoredEar) -> dict[str, Any]:
-    verdict = "kept" if ear.kept else "rejected"
-    known = [*_MEASURES, *(name for name in _MAY_BE_UNMEASURED if pd.notna(getattr(ear, name)))]
-    return {name: getattr(ear, name) for name in known} | {
-        "verdict": verdict,
-        "reason": None if ear.kept else ear.reason,
+def of_detection(card: cards.Shown) -> dict[str, Any]:
+    return {
+        "label": card["status"],
+        "verdict": card["verdict"],
+        "reason": card["reason"],
+        "side": card["side"],
+        "reviewed": card["reviewed"],
     }
 
 
-def _detection(
-    ear: StoredEar, photo: pd.Series, corner: tuple[int, int], size: tuple[int, int], with_mask: bool
-) -> fo.Detection:
-    box = (ear.x, ear.y, ear.x2, ear.y2)
-    fields: dict[str, Any] = _fields(ear) | dict(zip(BOX, box, strict=True))
-    mask = masks.decode(ear.mask, box) if with_mask and ear.mask else None
-    return fo.Detection(
-        label=status(fields["verdict"], ear.side),
-        bounding_box=(np.array([*corner, ear.width, ear.height]) / (size * 2)).tolist(),
-        mask=mask,
-        model_side=ear.model_side,
-        perceptual_hash=photo.perceptual_hash,
-        **fields,
+def _save_views(dataset: fo.Dataset, desk: Desk, rows: np.ndarray, shows_photos: bool) -> None:
+    """A view of a verdict follows the decisions. Its description says how much of the run it holds."""
+    in_run = desk.progress()["in_run"]
+    dataset.save_view("all ears", dataset.match({"kind": "ear"}), f"{len(rows):,} of the run's {in_run:,} ears")
+    dataset.save_view("all photos", dataset.match({"kind": "photo"}), "The photos of those ears")
+    dataset.save_view("decided", dataset.match({"kind": "ear", "reviewed": True}), "In this review or an earlier one")
+    for name, members in desk.queue.views.items():
+        if not members.any() and name != f"{_REJECTED}review":
+            continue
+        view = dataset.match({"kind": "photo" if shows_photos and name in PHOTO_VIEWS else "ear"})
+        if name == "by subject":
+            view = view.match({"verdict": "kept"}).sort_by([("subject", 1), ("identity_score", 1), ("doubt", -1)])
+        else:
+            view = view.match({"reason": name.removeprefix(_REJECTED)} if _REJECTED in name else {"views": name})
+        dataset.save_view(name, view, f"Began with {members[rows].sum():,} of the run's {members.sum():,} such ears")
+
+
+def _sample(desk: Desk, path: Any, kind: str, ears: list[Any], detections: list[fo.Detection]) -> fo.Sample:
+    """A photo has the measurements of its best ear."""
+    best = min(ears, key=lambda ear: ear.num_object)
+    measured = [*_MEASURES, *(name for name in _MAY_BE_UNMEASURED if pd.notna(getattr(best, name)))]
+    with Image.open(path) as image:
+        metadata = fo.ImageMetadata(
+            width=image.width, height=image.height, num_channels=3, mime_type=image.get_format_mimetype()
+        )
+    metadata.size_bytes = path.stat().st_size
+    return fo.Sample(
+        str(path),
+        metadata=metadata,
+        kind=kind,
+        subject=best.folder,
+        split=best.split,
+        file_img=best.file_img,
+        views=[name for name, members in desk.queue.views.items() if any(members[ear.row] for ear in ears)],
+        ears=fo.Detections(detections=detections),
+        **{name: getattr(best, name) for name in measured},
+        **of_sample([detection.to_dict() for detection in detections]),
     )
 
 
-def _crop_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Path) -> Iterator[fo.Sample]:
-    for ear, png in shards.crops(run, ears):
-        path = media / f"{ear.ear_id}.png"
-        path.write_bytes(png)
-        pad = crops.margin(ear.height, ear.width)
-        size = (ear.width + 2 * pad, ear.height + 2 * pad)
-        detection = _detection(ear, photos.loc[ear.photo], (pad, pad), size, with_mask=False)
-        yield fo.Sample(
-            str(path),
-            metadata=fo.ImageMetadata(width=size[0], height=size[1]),
-            kind="ear",
-            views=ears.views[ear.Index],
-            status=detection.label,
-            ears=fo.Detections(detections=[detection]),
-            **_fields(ear),
-        )
+def _detection(ear: Any, card: cards.Card, box: list[float], outline: np.ndarray | None = None) -> fo.Detection:
+    return fo.Detection(bounding_box=box, mask=outline, confidence=ear.score, ear_id=ear.ear_id, **of_detection(card))
 
 
-def _photo_samples(run: Run, ears: pd.DataFrame, photos: pd.DataFrame, media: Path) -> Iterator[fo.Sample]:
-    """Photos are written again upright, because the App would turn a photo by its EXIF and not its boxes."""
-    record, shown = run.record(), 0
-    numbers = dict(zip(photos.path, photos.index, strict=True))
-    rows = list(ears.itertuples())
-    of_photo = ears.groupby("photo").indices
-    try:
-        for name, data in Source(record.source, record.root).fetch(numbers):
-            photo = photos.loc[numbers[name]]
-            if content_hash(data) != photo.content_hash:
-                continue
-            pixels, (height, width) = decode_reduced(data, _PHOTO_SIZE)
-            scale = min(1, _PHOTO_SIZE / max(height, width))
-            pixels = resize(pixels, max(1, round(height * scale)), max(1, round(width * scale)))
-            path = media / f"photo-{numbers[name]}.jpg"
-            path.write_bytes(cv2.imencode(".jpg", pixels[..., ::-1])[1].tobytes())
-            own = [rows[index] for index in of_photo[numbers[name]]]
-            shown += 1
-            yield fo.Sample(
-                str(path),
-                metadata=fo.ImageMetadata(width=pixels.shape[1], height=pixels.shape[0]),
-                kind="photo",
-                views=sorted({view for ear in own for view in ear.views}),
-                doubt=max(ear.doubt for ear in own),
-                ears=fo.Detections(
-                    detections=[_detection(ear, photo, (ear.x, ear.y), (width, height), with_mask=True) for ear in own]
-                ),
-                **{column: photo[column] for column in ("split", "folder", "file_img")},
-            )
-    except InputError as error:
-        log.warning(f"The source cannot be read: {error}")
-    if shown < len(photos):
-        log.warning(f"{len(photos) - shown} photos are gone or have changed; their ears are shown as crops only.")
+def _crop_samples(
+    desk: Desk, ears: pd.DataFrame, shown: dict[str, cards.Card], pictures: Pictures
+) -> Iterator[fo.Sample]:
+    for ear in ears.itertuples():
+        card = shown[ear.ear_id]
+        yield _sample(desk, pictures.crop_path(ear.ear_id), "ear", [ear], [_detection(ear, card, card["in_crop"])])
+
+
+def _photo_samples(
+    desk: Desk, queued: pd.DataFrame, shown: dict[str, cards.Card], pictures: Pictures
+) -> Iterator[fo.Sample]:
+    of_photo: dict[int, list[Any]] = {number: [] for number in queued.photo}
+    for ear in desk.queued.ears[desk.queued.ears.photo.isin(of_photo)].itertuples():
+        of_photo[ear.photo].append(ear)
+    for number, ears in of_photo.items():
+        if (path := pictures.photo_path(desk.queued.photos.content_hash[number])).exists():
+            detections = [
+                _detection(ear, shown[ear.ear_id], shown[ear.ear_id]["in_photo"], _outline(ear)) for ear in ears
+            ]
+            yield _sample(desk, path, "photo", ears, detections)
+
+
+def _outline(ear: Any) -> np.ndarray | None:
+    """The rim of its mask. The whole mask would hide the ear."""
+    if not ear.mask:
+        return None
+    mask, thickness = masks.decode(ear.mask, (ear.x, ear.y, ear.x2, ear.y2)), 1 + ear.height // _OUTLINES_PER_EAR // 2
+    inner = cv2.erode(mask.astype(np.uint8), np.ones((3, 3)), iterations=thickness, borderValue=(0,))
+    return mask & (inner == 0)

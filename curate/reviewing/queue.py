@@ -1,36 +1,37 @@
 """Choose a bounded queue of ears to review: the test split's suspects, then an even share for each view, by doubt."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from curate.curation.columns import REASONS
+from curate.curation.columns import BEYOND_A_DECISION, REASONS
 from curate.curation.filters import BORDERLINE, DOUBTFUL_SIDE
 from curate.errors import InputError
+from curate.runs.audit import Audit
 from curate.runs.run import EARS, IMAGES, Run
 
-PHOTO_VIEWS = ("more than two ears", "doubtful owner", "copied elsewhere")
+PHOTO_VIEWS = ("more than two ears", "doubtful owner", "copied elsewhere", "rejected: owner")
 _COLUMNS = [
-    "photo",
-    "ear_nonear",
-    "side_score",
-    "kept",
-    "reviewed",
-    "owner_doubtful",
-    "identity_doubtful",
-    "identity_score",
-    "doubt",
+    *("photo", "ear_nonear", "side_score", "kept", "reason", "reviewed", "doubt"),
+    *("owner_doubtful", "identity_doubtful", "identity_score"),
 ]
-_BEYOND_A_DECISION = ("excluded", "same_person")  # reasons that keeping an ear does not lift
+_MOST_EARLIER = 2000  # ears with earlier decisions that join the grid; the panel lists them all
 
 
-def load_queue(run: Run, limit: int, subjects: Sequence[str] = ()) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    """The ears, each with the names of its `views`; their photos by row number; and every view's name."""
-    table = run.arrow(EARS, [*_COLUMNS, "reason", *(["folder"] if subjects else [])])
-    ears = table.to_pandas(categories=["reason"])
+@dataclass(frozen=True)
+class Queue:
+    rows: np.ndarray  # of the ears table, in the order to review them in
+    earlier: np.ndarray  # more rows to show in the grid: ears that have been decided before
+    views: dict[str, np.ndarray]  # by name, whether each of the run's ears belongs to it
+
+
+def choose_queue(run: Run, limit: int, subjects: Sequence[str] = (), audit: Audit | None = None) -> Queue:
+    columns = [*_COLUMNS, *(["folder"] if subjects else []), *(["ear_id"] if audit else [])]
+    ears = run.arrow(EARS, columns).to_pandas(categories=["reason"])
     views = _views(ears, run.frame(IMAGES, ["copy_elsewhere"]), run.record().rules.min_ear_score)
-    allowed = ~ears.reason.isin(_BEYOND_A_DECISION).to_numpy()
+    allowed = ~ears.reason.isin(BEYOND_A_DECISION).to_numpy()
     for subject in subjects:
         if not (ears.folder == subject).any():
             raise InputError(f"{run} has no ear of a subject named {subject!r}")
@@ -38,23 +39,32 @@ def load_queue(run: Run, limit: int, subjects: Sequence[str] = ()) -> tuple[pd.D
         allowed = allowed & ears.folder.isin(subjects).to_numpy()
     if not allowed.any():
         raise InputError(f"{run} has no ear to review")
-    priority = ears.doubt.to_numpy() - ears.reviewed.to_numpy() + np.random.default_rng(0).random(len(ears)) * 1e-4
+    if audit:
+        rows = pd.Index(ears.ear_id).get_indexer(list(audit.sides))
+        return Queue(rows[(rows >= 0) & allowed[rows]], np.zeros(0, int), views)
+    rows = _with_their_neighbours(_most_doubtful(ears, views, allowed, limit), ears)
+    earlier = np.setdiff1d(np.flatnonzero(allowed & ears.reviewed), rows)
+    rejected_first = np.argsort((ears.reason != "review").to_numpy()[earlier], kind="stable")
+    return Queue(rows, earlier[rejected_first[:_MOST_EARLIER]], views)
+
+
+def _most_doubtful(ears: pd.DataFrame, views: dict[str, np.ndarray], allowed: np.ndarray, limit: int) -> np.ndarray:
+    is_settled = (ears.reviewed & (ears.doubt == 0)).to_numpy()
+    priority = ears.doubt.to_numpy() - is_settled + np.random.default_rng(0).random(len(ears)) * 1e-4
     suspects = np.flatnonzero(allowed & ears.identity_doubtful & (ears.doubt == 1))  # those of the test split
     turns = [pd.Series(-1, suspects[np.argsort(ears.identity_score.to_numpy()[suspects])])]
     for members in views.values():
         rows = np.flatnonzero(members & allowed)
         rows = rows[np.argpartition(-priority[rows], limit)[:limit]] if len(rows) > limit else rows
         rows = rows[np.argsort(-priority[rows])]
-        turns.append(pd.Series(np.arange(len(rows)) + limit * ears.reviewed.to_numpy()[rows], rows))
-    chosen = pd.concat(turns).sort_values(kind="stable").index.unique()[:limit]
-    rows = np.flatnonzero(np.isin(ears.photo, ears.photo[chosen]))
-    queue = run.rows(EARS, rows)
-    queue["views"] = [[name for name, members in views.items() if members[row]] for row in rows]
-    return (
-        queue.sort_values("doubt", ascending=False, kind="stable"),
-        run.rows(IMAGES, queue.photo),
-        list(views),
-    )
+        turns.append(pd.Series(np.arange(len(rows)) + limit * is_settled[rows], rows))
+    return pd.concat(turns).sort_values(kind="stable").index.unique()[:limit].to_numpy()
+
+
+def _with_their_neighbours(chosen: np.ndarray, ears: pd.DataFrame) -> np.ndarray:
+    """With the other ears of their photos. The most doubtful come first, and among equals the earlier chosen."""
+    rows = pd.unique(np.concatenate([chosen, np.flatnonzero(np.isin(ears.photo, ears.photo[chosen]))]))
+    return rows[np.argsort(-ears.doubt.to_numpy()[rows], kind="stable")]
 
 
 def _views(ears: pd.DataFrame, photos: pd.DataFrame, min_ear_score: float) -> dict[str, np.ndarray]:
@@ -67,5 +77,5 @@ def _views(ears: pd.DataFrame, photos: pd.DataFrame, min_ear_score: float) -> di
         "more than two ears": np.bincount(photo, real, len(photos))[photo] > 2,
         "copied elsewhere": photos.copy_elsewhere.to_numpy()[photo],
         "by subject": ears.kept,
-    } | {f"rejected: {reason}": ears.reason == reason for reason in REASONS if reason not in _BEYOND_A_DECISION}
+    } | {f"rejected: {reason}": ears.reason == reason for reason in REASONS if reason not in BEYOND_A_DECISION}
     return {name: np.asarray(members) for name, members in views.items()}

@@ -12,15 +12,35 @@ from fiftyone.server.app import app
 from hypercorn.asyncio import serve
 from hypercorn.config import Config
 from starlette.middleware.trustedhost import TrustedHostMiddleware
-from starlette.responses import RedirectResponse
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse, RedirectResponse
+from starlette.types import ASGIApp
+
+from curate.reviewing.api import PREFIX
+from curate.reviewing.appearance import HOME
 
 # Even with tracking off, the App asks Google for its fonts. The browser enforces this policy instead.
-_POLICY = b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
+_POLICY = b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'self'"
+
+
+def _is_from_another_site(request: HTTPConnection) -> bool:
+    """Any page that the reviewer has open can send requests to a port of their machine."""
+    headers = request.headers
+    is_foreign_origin = headers.get("origin", f"http://{headers['host']}") != f"http://{headers['host']}"
+    return is_foreign_origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
 
 
 @contextlib.contextmanager
-def serving(listener: socket.socket, home: str) -> Iterator[None]:
-    """`home` is the path that the bare address leads to."""
+def serving(listener: socket.socket, dataset: str, api: ASGIApp) -> Iterator[None]:
+    def handler(request: HTTPConnection) -> ASGIApp:
+        path, is_navigation = request.url.path, request.headers.get("sec-fetch-mode") == "navigate"
+        if path == "/" or (
+            path.startswith("/datasets/ears-") and path != f"/datasets/{dataset}"
+        ):  # an earlier review's
+            return RedirectResponse(f"/datasets/{dataset}{HOME}")
+        if _is_from_another_site(request) and not (is_navigation and path.startswith("/datasets/")):
+            return PlainTextResponse("Only the App's own page may ask this.", 403)
+        return api if path.startswith(f"{PREFIX}/") else app
 
     async def confined(scope: Any, receive: Any, send: Any) -> None:
         async def with_policy(message: Any) -> None:
@@ -28,7 +48,7 @@ def serving(listener: socket.socket, home: str) -> Iterator[None]:
                 message["headers"] = [*message.get("headers", []), (b"content-security-policy", _POLICY)]
             await send(message)
 
-        await (RedirectResponse(home) if scope.get("path") == "/" else app)(scope, receive, with_policy)
+        await (handler(HTTPConnection(scope)) if scope["type"] == "http" else app)(scope, receive, with_policy)
 
     config = Config()
     config.bind, config.loglevel, config.graceful_timeout = [f"fd://{listener.dup().detach()}"], "ERROR", 0.5

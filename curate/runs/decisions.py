@@ -1,5 +1,7 @@
 """Reviewers' decisions: a plain CSV in the run that only ever grows. A later `time` overrides an earlier one."""
 
+from contextlib import AbstractContextManager
+
 import numpy as np
 import pandas as pd
 
@@ -62,16 +64,25 @@ def _one_after_another(times: pd.Series) -> pd.Series:
     return (times - ticks).cummax() + ticks
 
 
+def lock(run: Run) -> AbstractContextManager[None]:
+    return locked(run, ".decisions.lock", wait=60)
+
+
+def extended(earlier: pd.DataFrame, lines: pd.DataFrame) -> pd.DataFrame:
+    """With these lines, which have every column but `time`, as the newest."""
+    every = pd.concat([earlier, lines.assign(time=pd.Timestamp.now("UTC"))[COLUMNS]], ignore_index=True)
+    return every.assign(time=_one_after_another(every.time))
+
+
 def append(run: Run, lines: pd.DataFrame) -> None:
-    """Add lines, which have every column but `time`, as the newest. They are on disk when this returns."""
-    with locked(run, ".decisions.lock", wait=60):
-        every = pd.concat([read(run), lines.assign(time=pd.Timestamp.now("UTC"))[COLUMNS]], ignore_index=True)
-        run.write(FILE, as_csv(every.assign(time=_one_after_another(every.time))))
+    """They are on disk when this returns."""
+    with lock(run):
+        run.write(FILE, as_csv(extended(read(run), lines)))
 
 
 def merge(run: Run, lines: pd.DataFrame) -> None:
     """Add another run's lines at their own times, so that a newer decision in this run stands."""
-    with locked(run, ".decisions.lock", wait=60):
+    with lock(run):
         every = pd.concat([read(run), lines]).drop_duplicates(COLUMNS).sort_values("time", kind="stable")
         run.write(FILE, as_csv(every))
 

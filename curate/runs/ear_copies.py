@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from joblib import Parallel, cpu_count, delayed
 
 from curate.curation import duplicates, ear_copies
 from curate.curation.columns import BOX
@@ -12,6 +14,7 @@ from curate.runs.embeddings import Embeddings
 from curate.runs.run import EARS, IMAGES, Run
 
 _PAIRS_AT_ONCE = 20_000
+_MOST_PROCESSES = 8
 
 
 def add_to_photos(run: Run, embeddings: Embeddings) -> None:
@@ -43,22 +46,28 @@ def _proposed(run: Run, photos: pd.DataFrame, pictures: np.ndarray, embeddings: 
 def _confirmed(run: Run, first: np.ndarray, second: np.ndarray) -> Links:
     """The photos of those pairs of ears that show one picture."""
     ears = run.rows(EARS, np.union1d(first, second), ["photo", *BOX, "aligned_height", "angle", "model_side"])
-    photos = run.arrow(IMAGES, ["path", "shard", "width", "height"])
-    is_copy = np.zeros(len(first), bool)
-    for pairs in np.array_split(np.arange(len(first)), len(first) // _PAIRS_AT_ONCE + 1):
-        own = ears.loc[np.column_stack([first[pairs], second[pairs]]).ravel()]
-        own_photos = photos.take(own.photo.to_numpy())
-        sizes = zip(own_photos["width"].to_pylist(), own_photos["height"].to_pylist(), strict=True)
-        placed = (
-            ear_copies.EarInPhoto(
-                np.asarray(thumbnail),
-                size,
-                (ear.x, ear.y, ear.x2, ear.y2),
-                ear.aligned_height,
-                ear.angle,
-                ear.model_side == "left",
-            )
-            for ear, size, thumbnail in zip(own.itertuples(), sizes, shards.thumbnails(run, own_photos), strict=True)
-        )
-        is_copy[pairs] = [ear_copies.are_copies(one, other) for one, other in zip(placed, placed, strict=True)]
+    photos = run.arrow(IMAGES, ["path", "shard", "width", "height", "faces"])
+    in_turn = np.column_stack([first, second])
+    parts = [ears.loc[pairs.ravel()] for pairs in np.array_split(in_turn, len(first) // _PAIRS_AT_ONCE + 1)]
+    tasks = (delayed(_are_copies)(run.url, part, photos.take(part.photo.to_numpy())) for part in parts)
+    is_copy = np.concatenate(Parallel(n_jobs=min(len(parts), cpu_count(), _MOST_PROCESSES))(tasks))
     return ears.photo[first[is_copy]].to_numpy(), ears.photo[second[is_copy]].to_numpy()
+
+
+def _are_copies(run_url: str, ears: pd.DataFrame, photos: pa.Table) -> np.ndarray:
+    """The rows of both tables come in pairs, and this has an answer for each pair."""
+    sizes = zip(photos["width"].to_pylist(), photos["height"].to_pylist(), strict=True)
+    about_photos = (sizes, photos["faces"].to_pylist(), shards.thumbnails(Run(run_url), photos))
+    placed = (
+        ear_copies.EarInPhoto(
+            np.asarray(thumbnail),
+            size,
+            (ear.x, ear.y, ear.x2, ear.y2),
+            ear.aligned_height,
+            ear.angle,
+            ear.model_side == "left",
+            is_close_up=faces == 0,
+        )
+        for ear, size, faces, thumbnail in zip(ears.itertuples(), *about_photos, strict=True)
+    )
+    return np.array([ear_copies.are_copies(one, other) for one, other in zip(placed, placed, strict=True)], bool)

@@ -10,7 +10,7 @@ from curate.errors import InputError
 from curate.runs import shards
 from curate.runs.exclusion_list import ExclusionList
 from curate.runs.lock import locked
-from curate.runs.run import IMAGES, REVIEW_CACHE, REVIEW_LOCK, Run
+from curate.runs.run import IMAGES, REVIEW_LOCK, Run
 
 
 def paths_by_shard(run: Run, photos: pd.DataFrame, listed: ExclusionList) -> dict[str, set[str]]:
@@ -43,6 +43,6 @@ def erase_from_shards(run: Run, paths: dict[str, set[str]]) -> None:
 
 def erase_review_leftovers(run: Run) -> None:
     """Those of a review that was killed. A running one holds the lock, and takes excluded ears out itself."""
-    if run.exists(REVIEW_CACHE):
+    if run.review_cache().exists():
         with contextlib.suppress(InputError), locked(run, REVIEW_LOCK):
-            shutil.rmtree(run.join(REVIEW_CACHE), ignore_errors=True)
+            shutil.rmtree(run.review_cache(), ignore_errors=True)

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from curate.curation.columns import REASONS
+from curate.runs import empty_handed
 from curate.runs.record import DecidedRecord, Funnel, GenderYield
 
-_LINES_SHOWN = 20
+_LINES_SHOWN, _FORMATS_SHOWN = 20, 6
 
 
 def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame, undecided_pairs: int) -> Funnel:
@@ -32,7 +33,23 @@ def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame, undecided_pairs: int)
         "by_gender": {gender: _yield(subjects) for gender, subjects in by_subject.groupby(level=0)},
         "doubtful_identity": int(ears.identity_doubtful.sum()),
         "undecided_pairs": undecided_pairs,
+        "unreadable_formats": _unreadable_formats(photos),
+        "without_a_kept_ear": empty_handed.count_causes(ears, photos),
     }
+
+
+def _unreadable_formats(photos: pd.DataFrame) -> dict[str, dict[str, int]]:
+    unread = photos.loc[photos.status != "ok", ["status", "file_img"]]
+    extensions = unread.file_img.str.extract(r"(\.\w{1,5})$")[0].str.lower().fillna("no extension")
+    return {status: own.value_counts().to_dict() for status, own in extensions.groupby(unread.status)}
+
+
+def _not_read(funnel: Funnel, status: str) -> str:
+    formats = list(funnel.get("unreadable_formats", {}).get(status, {}).items())
+    shown = [f"{count:,} {name}" for name, count in formats[:_FORMATS_SHOWN]]
+    if len(formats) > _FORMATS_SHOWN:
+        shown.append("...")
+    return f"  not read: {status}" + (f" ({', '.join(shown)})" if shown else "")
 
 
 def _yield(subjects: pd.DataFrame) -> GenderYield:
@@ -52,7 +69,7 @@ def summary(record: DecidedRecord, run: str) -> str:
     funnel = record.funnel
     rows = [
         ("photos", funnel["photos"]),
-        *((f"  not read: {status}", count) for status, count in funnel["unreadable"].items()),
+        *((_not_read(funnel, status), count) for status, count in funnel["unreadable"].items()),
         ("  with an ear", funnel["photos_with_an_ear"]),
         ("ears detected", funnel["ears"]),
         *((f"  dropped: {reason} ({REASONS[reason]})", count) for reason, count in funnel["dropped"].items()),
@@ -77,36 +94,38 @@ def summary(record: DecidedRecord, run: str) -> str:
 
 
 def warnings(record: DecidedRecord) -> list[str]:
-    found = []
+    found = empty_handed.explanations(record)
     if problem := record.selection["problem"]:
         found.append(f"No final release: {problem}.")
-    if count := record.unmatched_decisions:
-        found.append(f"{count} review decisions fit no ear now; they are kept, and listed in unmatched_decisions.csv.")
     if unknown := record.unmatched_exclusions:
         nearest = record.nearest_names
         shown = [f"{line!r}" + (f" (did you mean {nearest[line]}?)" if nearest.get(line) else "") for line in unknown]
         found.append(
             f"{len(unknown)} lines of the exclusion list name nothing in this run: {', '.join(shown[:_LINES_SHOWN])}."
         )
+    if record.embedder is None:
+        found.append(
+            "This run has no quality or identity_score yet; curate build --filter-only adds them from its crops."
+        )
+    elif not record.rules.identity:
+        found.append("Ears that are unlike their subject's others are kept; --identity drops or marks them.")
+    if count := record.funnel["unreadable"].get("unreadable", 0):
+        found.append(f"{count} files or folders could not be opened; the next build tries them again.")
+    return found + about_decisions(record)
+
+
+def about_decisions(record: DecidedRecord) -> list[str]:
+    """What is a reviewer's to act on."""
+    found = []
+    if count := record.unmatched_decisions:
+        found.append(f"{count} review decisions fit no ear now; they are kept, and listed in unmatched_decisions.csv.")
     if count := record.funnel["copies_elsewhere"]:
         fate = "are kept as released" if record.as_released else "are dropped as conflict until a reviewer keeps them"
         found.append(f"{count} photos have a copy under another subject or split; their ears {fate}.")
-    found += _about_identity(record)
-    if count := record.funnel["unreadable"].get("unreadable", 0):
-        found.append(f"{count} files or folders could not be opened; the next build tries them again.")
-    return found
-
-
-def _about_identity(record: DecidedRecord) -> list[str]:
-    if record.embedder is None:
-        return ["This run has no quality or identity_score yet; curate build --filter-only adds them from its crops."]
-    found = []
-    if not record.rules.identity:
-        found.append("Ears that are unlike their subject's others are kept; --identity drops or marks them.")
-    if count := record.funnel.get("doubtful_identity"):
+    if count := record.funnel.get("doubtful_identity", 0):
         found.append(f"{count:,} kept ears may be someone else's; they are marked until a reviewer decides.")
-    if count := record.funnel.get("undecided_pairs"):
-        found.append(f"{count:,} pairs of subjects may be one person; see the report, and decide in same_person.csv.")
+    if count := record.funnel.get("undecided_pairs", 0):
+        found.append(f"{count:,} pairs of subjects may be one person; decide in a review, or in same_person.csv.")
     if unknown := record.unmatched_same_person:
         found.append(f"same_person.csv names subjects that are not in this run: {', '.join(unknown[:_LINES_SHOWN])}.")
     return found

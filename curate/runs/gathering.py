@@ -41,7 +41,7 @@ def write_photos(run: Run, table: pa.Table, tables: VGGFace2Tables) -> None:
         )
     added = {"source_split": tables.splits(photos), "gender": tables.about_subjects(photos.folder).gender}
     added |= _face_boxes(photos, tables)
-    added |= _copies(run, photos.assign(split=added["source_split"]), table.select(["path", "shard"]))
+    added |= _copies(run, photos.assign(split=added["source_split"]), table.select(["path", "shard", "faces"]))
     for name, values in added.items():
         table = table.append_column(name, pa.array(values, from_pandas=True))
     with run.writer(IMAGES, schema.IMAGES) as writer:
@@ -97,12 +97,13 @@ def copy_columns(groups: np.ndarray, folders: pd.Series, splits: pd.Series) -> d
 
 
 def _agreements(run: Run, places: pa.Table, first: np.ndarray, second: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
-    found = np.zeros(len(first))
+    found, is_faceless = np.zeros(len(first)), places["faces"].to_numpy() == 0
     for pairs in np.array_split(np.argsort(first), len(first) // 20_000 + 1):
         both = shards.thumbnails(run, places.take(np.column_stack([first[pairs], second[pairs]]).ravel()))
         for pair, one, other in zip(pairs, both, both, strict=True):
             if one is not None and other is not None:
-                found[pair] = duplicates.agreement(one, other[:, ::-1].copy() if mirrored[pair] else other)
+                is_close_up = is_faceless[first[pair]] and is_faceless[second[pair]]
+                found[pair] = duplicates.agreement(one, other[:, ::-1].copy() if mirrored[pair] else other, is_close_up)
             else:  # an excluded photo and its copies are erased together, and must stay together
                 found[pair] = one is other
     return found

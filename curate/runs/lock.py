@@ -18,14 +18,15 @@ LEASE_SECONDS = 60
 
 
 @contextlib.contextmanager
-def locked(run: Run, name: str = ".lock", wait: float = 0) -> Iterator[None]:
-    busy = InputError(f"another process is writing to {run}; wait for it, or choose another --out")
+def locked(run: Run, name: str = ".lock", wait: float = 0, busy: str = "wait for it to end") -> Iterator[None]:
+    """`busy` ends the message for when another process holds the lock."""
+    refusal = InputError(f"another process is writing to {run}; {busy}")
     if run.is_local:
         lock = FileLock(run.join(name))  # the system releases it when its holder dies
         try:
             lock.acquire(timeout=wait)
         except Timeout as error:
-            raise busy from error
+            raise refusal from error
         with contextlib.ExitStack() as stack:
             stack.callback(lock.release)
             yield
@@ -33,9 +34,9 @@ def locked(run: Run, name: str = ".lock", wait: float = 0) -> Iterator[None]:
     deadline = time.monotonic() + wait
     while _leased(run, name):
         if time.monotonic() >= deadline:
-            raise busy
+            raise refusal
         time.sleep(0.5)
-    with _lease(run, name, busy):
+    with _lease(run, name, refusal):
         yield
 
 

@@ -46,6 +46,8 @@ class Funnel(TypedDict):
     by_gender: dict[str, GenderYield]
     doubtful_identity: NotRequired[int]  # kept ears; not in format 1
     undecided_pairs: NotRequired[int]  # of subjects that seem to be one person; likewise
+    unreadable_formats: NotRequired[dict[str, dict[str, int]]]  # by status and file extension; likewise
+    without_a_kept_ear: NotRequired[dict[str, int]]  # photos, by cause; likewise
 
 
 class Said(NamedTuple):
@@ -54,6 +56,7 @@ class Said(NamedTuple):
     decisions: str
     exclusions: str
     same_person: str = hashlib.sha256(b"").hexdigest()
+    attributes: str = hashlib.sha256(b"").hexdigest()
 
 
 class _Record(BaseModel):
@@ -86,17 +89,17 @@ class RunRecord(_Record):
     source: str
     root: str | None  # None for the demo
     layout: RecordedLayout | None = None
+    subject_pattern: str | None = None
     limit: int | None
     as_released: bool  # whether the boxes come from a release
     annotations: list[str]  # the SHA-256 of that release's files
     doubtful_as_released: list[tuple[str, str, int, int]] = []  # the ears that it marks, by folder, file, x and y
 
     rules: Rules
-    search_sizes: tuple[int, ...]
+    search_sizes: tuple[int, ...]  # empty for the detector's own
     model_folders: dict[str, str | None] | None = None  # by option; None in it stands for a shipped model
     weights: dict[str, str]  # digests, by kind of model
     graphs: dict[str, str] | None = None  # likewise
-    unnamed_graphs: dict[str, str] | None = None  # the graphs behind the shards whose names do not cover them
     embedder: str | None = None  # the digest of the models behind the embeddings and `quality`
     versions: dict[str, str]
 

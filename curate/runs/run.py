@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from curate.errors import CurateError, InputError
 from curate.files.location import Location
-from curate.runs import schema
+from curate.runs import attributes, schema
 from curate.runs.record import DecidedRecord, Funnel, RunRecord, State
 from curate.runs.schema import FORMAT_VERSION
 
@@ -31,6 +31,10 @@ class Run(Location):
     def photos(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
         """A row for every input file."""
         return self._table(IMAGES, columns)
+
+    def attributes(self) -> pd.DataFrame:
+        """A row for every subject, with the columns of `--attributes` as text."""
+        return attributes.of_subjects(self, self.frame(IMAGES, ["folder"]).folder)
 
     def _table(self, name: str, columns: Sequence[str] | None) -> pd.DataFrame:
         """For a user to change as they like; `frame` shares Arrow's read-only memory."""
@@ -61,6 +65,10 @@ class Run(Location):
         if not isinstance(record, DecidedRecord):
             raise self.unfinished()
         return record
+
+    def review_cache(self) -> Path:
+        """Where a review keeps its pixels and its database, which need a local disk."""
+        return Path(self.join(REVIEW_CACHE)) if self.is_local else Path.home() / ".cache/earcurate" / self.record().id
 
     def unfinished(self) -> InputError:
         return InputError(f"the build of {self} is not finished; run the same curate build command to finish it")
@@ -128,6 +136,4 @@ _ITEMS_OF_FAILED = "failed.list.element"
 
 
 def _as_today(name: str, table: pa.Table, columns: Sequence[str] | None) -> pa.Table:
-    if name == EARS:
-        return schema.with_later_columns(table, columns)
-    return table if columns is None else table.select(columns)
+    return schema.with_later_columns(table, schema.EARS if name == EARS else schema.IMAGES, columns)

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from curate.curation.columns import ALIGNMENT, FACE
+from curate.curation.columns import ALIGNMENT, FACE, HEAD
 
 FORMAT_VERSION = 2
 
@@ -19,6 +19,7 @@ PHOTO_MEASURES = pa.schema(
         ("photo_width", pa.int32()),
         ("photo_height", pa.int32()),
         ("detections", pa.int32()),
+        ("faces", pa.int32()),
         ("content_hash", pa.string()),
         ("perceptual_hash", pa.string()),
         ("bytes", pa.int64()),
@@ -34,6 +35,7 @@ EAR_MEASURES = pa.schema(
         *((name, pa.float64()) for name in ("ratio", "mask_per", "ear_nonear")),
         ("model_side", pa.string()),
         *((name, pa.float64()) for name in ("side_score", "angle", *ALIGNMENT)),
+        *((name, pa.float32()) for name in HEAD),
         ("mask", pa.struct([("size", pa.list_(pa.int32())), ("counts", pa.string())])),
     ]
 )
@@ -100,8 +102,10 @@ RELEASE_COLUMNS = [
     *("reviewed", "copy_elsewhere", "photo_width", "photo_height"),
     *("quality", "identity_doubtful", "same_as"),
 ]
-# The columns of `EARS` that format 1 lacks, and what they read as there.
-_SINCE_FORMAT_2 = {"quality": None, "identity_score": None, "failed": None, "identity_doubtful": False, "same_as": None}
+# The columns that format 1 lacks, and what they read as there.
+_SINCE_FORMAT_2 = dict.fromkeys(["quality", "identity_score", "failed", "same_as", "faces", *HEAD]) | {
+    "identity_doubtful": False
+}
 
 
 class StoredEar(Protocol):
@@ -131,12 +135,13 @@ class StoredEar(Protocol):
     same_as: str | float  # NaN for most
 
 
-def with_later_columns(ears: pa.Table, columns: Sequence[str] | None) -> pa.Table:
-    """These columns of an ears table, or all, whichever format it was written in."""
-    wanted = EARS.names if columns is None else list(columns)
-    for name in (_SINCE_FORMAT_2.keys() & wanted) - set(ears.column_names):
-        ears = ears.append_column(name, pa.repeat(pa.scalar(_SINCE_FORMAT_2[name], EARS.field(name).type), len(ears)))
-    return ears.select(wanted)
+def with_later_columns(table: pa.Table, today: pa.Schema, columns: Sequence[str] | None) -> pa.Table:
+    """These columns of a table, or all, whichever format it was written in."""
+    wanted = today.names if columns is None else list(columns)
+    for name in (_SINCE_FORMAT_2.keys() & wanted) - set(table.column_names):
+        value = pa.scalar(_SINCE_FORMAT_2[name], today.field(name).type)
+        table = table.append_column(name, pa.repeat(value, len(table)))
+    return table.select(wanted)
 
 
 def conform(table: pa.Table, wanted: pa.Schema) -> pa.Table:

@@ -17,20 +17,20 @@ def as_table(photos: Iterable[MeasuredPhoto]) -> pa.Table:
     rows = []
     for photo in photos:
         shared = _photo_columns(photo)
-        rows += [dict(**shared, **_ear_columns(ear, photo)) for ear in photo.ears] or [shared]
+        rows += [dict(**shared, **_ear_columns(ear, photo)) for ear in photo.findings.ears] or [shared]
     return pa.Table.from_pylist(rows, SHARD)
 
 
 def _photo_columns(photo: MeasuredPhoto) -> dict[str, Any]:
     file, decoded = photo.file, photo.decoded
-    released_split = file.released[-1].get("split") if file.released and decoded else None
     return {
-        "split": released_split or file.place.split,
+        "split": file.split if decoded else file.place.split,
         "folder": file.place.folder,
         "file_img": file.place.file_img,
         "path": printable(file.path),
         "status": photo.status,
-        "detections": len(photo.ears),
+        "detections": len(photo.findings.ears),
+        "faces": photo.findings.faces,
         "bytes": max(file.size, 0),
         "content_hash": photo.content_hash,
         "photo_height": decoded and decoded.height,

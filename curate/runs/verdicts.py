@@ -9,12 +9,22 @@ import numpy as np
 import pandas as pd
 
 from curate.curation import filters, lookalikes, selection
-from curate.curation.columns import BOX, FACE
+from curate.curation.columns import BOX, FACE, HEAD
 from curate.curation.lookalikes import Lookalike
 from curate.curation.review_matching import match_decisions
 from curate.curation.selection import Selection
 from curate.errors import InputError
-from curate.runs import decisions, embeddings, erasing, exclusion_file, identifying, same_person, schema, tables
+from curate.runs import (
+    attributes,
+    decisions,
+    embeddings,
+    erasing,
+    exclusion_file,
+    identifying,
+    same_person,
+    schema,
+    tables,
+)
 from curate.runs.embeddings import Embeddings
 from curate.runs.exclusion_list import ExclusionList
 from curate.runs.funnel import count_funnel
@@ -25,14 +35,14 @@ from curate.runs.run import EARS, IMAGES, UNMATCHED, Run
 log = logging.getLogger(__name__)
 
 _PHOTO_COLUMNS = [
-    *("split", "source_split", "folder", "file_img", "status", "width", "height", "bytes", "detections"),
+    *("split", "source_split", "folder", "file_img", "status", "width", "height", "bytes", "detections", "faces"),
     *("gender", *FACE, "copy_group", "copy_elsewhere", "excluded"),
 ]
 _EAR_COLUMNS = [
     *("ear_id", "folder", "file_img", "photo", *BOX, "height", "width", "ratio", "mask_per"),
-    *("ear_nonear", "model_side", "side_score", "score", "angle", *schema.FROM_EMBEDDINGS.names),
+    *("ear_nonear", "model_side", "side_score", "score", "angle", *HEAD, *schema.FROM_EMBEDDINGS.names),
 ]
-_DECIDED_OF_PHOTOS = ["split", "excluded"]
+_DECIDED_OF_PHOTOS = ["split", "excluded", "gender"]
 
 
 @dataclass(frozen=True)
@@ -93,7 +103,7 @@ def what_people_said(run: Run) -> Said:
     def digest(name: str) -> str:
         return hashlib.sha256(run.read(name) if run.exists(name) else b"").hexdigest()
 
-    return Said(digest(decisions.FILE), digest(exclusion_file.FILE), digest(same_person.FILE))
+    return Said(digest(decisions.FILE), digest(exclusion_file.FILE), digest(same_person.FILE), digest(attributes.FILE))
 
 
 def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str], at_hand: Embeddings | None) -> _Judgement:
@@ -107,6 +117,8 @@ def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str], at_hand: Embe
 
     listed = ExclusionList.read(run, record, stored, to_exclude)
     photos = stored.assign(split=selection.assign_splits(stored, record.rules), excluded=listed.excluded(stored))
+    if "gender" in (described := attributes.of_subjects(run, photos.folder)):
+        photos["gender"] = photos.folder.map(described.gender).astype("str").fillna(photos.gender)
     if (_was_excluded(stored) & ~photos.excluded).any():
         raise InputError(
             f"lines have left {exclusion_file.FILE} in {run}; run the whole curate build again to restore their crops"

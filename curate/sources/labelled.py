@@ -16,7 +16,7 @@ from curate.errors import InputError
 from curate.files.pixels import as_pixels, has_photo_suffix, is_litter
 from curate.text import read_text
 
-_NOSE, _LEFT_EAR, _RIGHT_EAR = 2, 8, 9
+_SKIN, _NOSE, _LEFT_EAR, _RIGHT_EAR = 1, 2, 8, 9
 _SPECK = 12  # a connected part of fewer pixels is a slip of the brush
 
 
@@ -29,11 +29,20 @@ class LabelledEar:
 
 
 @dataclass
+class LabelledFace:
+    x: float  # its middle
+    y: float
+    height: float  # from the hairline to the chin
+    trust: float = 1.0  # as for an ear
+
+
+@dataclass
 class LabelledPhoto:
     path: Path
     pixels: np.ndarray
     ears: list[LabelledEar] = field(default_factory=list)
     lures: list[tuple[int, int, int, int]] = field(default_factory=list)  # boxes that a detector took for ears
+    faces: list[LabelledFace] = field(default_factory=list)
 
 
 def photo_paths(folder: Path) -> list[Path]:
@@ -77,7 +86,7 @@ def read_celebamask(root: Path) -> Iterator[LabelledPhoto]:
     for path in photo_paths(root / "CelebA-HQ-img"):
         number = int(path.stem)
         classes = np.zeros((512, 512), np.uint8)
-        for name, value in (("nose", _NOSE), ("l_ear", _LEFT_EAR), ("r_ear", _RIGHT_EAR)):
+        for name, value in (("skin", _SKIN), ("nose", _NOSE), ("l_ear", _LEFT_EAR), ("r_ear", _RIGHT_EAR)):
             part = root / "CelebAMask-HQ-mask-anno" / str(number // 2000) / f"{number:05d}_{name}.png"
             if part.exists():
                 classes[as_pixels(part)[..., 0] > 0] = value
@@ -150,4 +159,7 @@ def _face(path: Path, classes: np.ndarray) -> LabelledPhoto:
     sides = defaultdict(list)
     for part in _parts(np.isin(classes, (_LEFT_EAR, _RIGHT_EAR))):
         sides["left" if np.nonzero(part)[1].mean() > middle else "right"].append(part)
-    return LabelledPhoto(path, pixels, [ear_from_mask(np.any(parts, 0), side) for side, parts in sides.items()])
+    ears = [ear_from_mask(np.any(parts, 0), side) for side, parts in sides.items()]
+    x, y, width, height = cv2.boundingRect((classes == _SKIN).astype(np.uint8))
+    faces = [LabelledFace(x + width / 2, y + height / 2, height)] if height else []
+    return LabelledPhoto(path, pixels, ears, faces=faces)

@@ -14,6 +14,11 @@ from curate.sources.tree import Tree
 _SPLIT = re.compile(
     r"(?:vggface2[_-])?(train|training|test|testing|val|valid|validation)(?:\.tar\.gz|\.tgz|\.tar|\.zip)?"
 )
+SPLIT_WORDS = {  # in a table's column
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 _DEV = ("dev", "devel", "development")  # a split only beside another, since Dev is also a name
 _CONTAINERS = re.compile(r"(all[_ -]?)?(images?|imgs?|photos?|pictures?|pics|faces|data|dataset|raw|aligned|cropped)")
 _ABOUT_THE_SET = re.compile(r"meta(data)?|docs?|labels?|annotations?|splits?|lists?|protocols?|figures|assets|scripts")

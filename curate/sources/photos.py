@@ -12,9 +12,10 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.files.location import Location, printable
-from curate.files.pixels import is_litter
-from curate.sources import archives, walking
+from curate.files.pixels import is_litter, is_note
+from curate.sources import archives, flat, walking
 from curate.sources.layouts import WHOLE_FOLDER, EarlierReading, FolderLayout, Layout, Place, VGGFace2Layout
+from curate.sources.manifest import Manifest, is_manifest
 from curate.sources.tree import Tree
 from curate.sources.vggface2_tables import VGGFace2Tables
 from curate.sources.walking import File
@@ -33,6 +34,11 @@ class PhotoFile:
     archive_share: float | None = None  # how much of its archive lies before it
     released: tuple[ReleasedEar, ...] | None = None  # when rebuilding
 
+    @property
+    def split(self) -> str | None:
+        """A release's comes before the source's."""
+        return (self.released[-1].get("split") if self.released else None) or self.place.split
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -48,15 +54,28 @@ def plain(name: str) -> str:
 
 
 class Source:
-    def __init__(self, kind: str, root: str | None, earlier: EarlierReading | None = None) -> None:
-        self.kind, self._earlier = kind, earlier or EarlierReading()
+    def __init__(
+        self, kind: str, root: str | None, earlier: EarlierReading | None = None, subject_pattern: str | None = None
+    ) -> None:
+        self.kind, self._earlier, self._subject_pattern = kind, earlier or EarlierReading(), subject_pattern
         self.root = Location(root) if root and kind != "demo" else None
         self.name = self.root.name if self.root else kind
         if self.root and not self.root.exists():
             raise InputError(f"{self.root} does not exist; put the {kind} photos there, or give --root")
-        self.is_archive = self.root is not None and not self.root.fs.isdir(self.root.path)
-        if self.is_archive and archives.stem(self.name) is None:
-            raise InputError(f"{self.root} is neither a folder nor a {', '.join(archives.SUFFIXES)} archive")
+        is_file = self.root is not None and not self.root.fs.isdir(self.root.path)
+        self.is_archive = is_file and archives.stem(self.name) is not None
+        self._is_listed = is_file and is_manifest(self.name)
+        if is_file and not (self.is_archive or self._is_listed):
+            raise InputError(f"{self.root} is not a folder, a CSV file or a {', '.join(archives.SUFFIXES)} archive")
+        if self._is_listed and subject_pattern:
+            raise InputError(f"{self.root} names the subjects; leave out --subject-pattern")
+
+    @property
+    def folder(self) -> Location | None:
+        """What the photos' paths lead from. None if they lie in an archive."""
+        if self.root is None or self.is_archive:
+            return None
+        return self.root.parent if self._is_listed else self.root
 
     @property
     def is_packed(self) -> bool:
@@ -67,9 +86,16 @@ class Source:
 
     @cached_property
     def layout(self) -> Layout:
+        if self._is_listed:
+            return self._manifest.place
+        if self._subject_pattern:
+            return flat.PatternLayout.of(self._subject_pattern)
         if self.kind == "vggface2":
             return VGGFace2Layout(self.name)
-        return FolderLayout.find(self._tree, printable(archives.stem(self.name) or self.name), self._earlier)
+        layout = FolderLayout.find(self._tree, printable(archives.stem(self.name) or self.name), self._earlier)
+        if not self._earlier.subjects:
+            flat.check_is_not_labelled(self._tree, "/".join(layout.wrappers), self.fetch)
+        return layout
 
     def photos(self, tables: VGGFace2Tables | None = None) -> Iterator[PhotoFile]:
         """An archive is read once, so VGGFace2's own tables are handed to `tables` as they go by."""
@@ -93,9 +119,9 @@ class Source:
     def fetch(self, paths: Collection[str]) -> Iterator[tuple[str, bytes]]:
         """The bytes of those of these photos that are still there. An archive is read once, as far as needed."""
         wanted = set(paths)
-        if self.root and not self.is_archive:
+        if folder := self.folder:
             packed = {path for path in wanted if any(map(archives.stem, path.split("/")[:-1]))}
-            yield from ((path, self.root.read(path)) for path in wanted - packed if self.root.exists(path))
+            yield from ((path, folder.read(path)) for path in wanted - packed if folder.exists(path))
             wanted = packed
         for file in self._files(stamps=False) if wanted else ():
             if (path := printable(file.path)) in wanted:
@@ -106,29 +132,37 @@ class Source:
 
     def _placed(self, tables: VGGFace2Tables | None, stamps: bool) -> Iterator[tuple[File, Place]]:
         tables = tables or VGGFace2Tables()
-        if self.kind == "vggface2" and self.root and self.is_archive:
+        tables.may_be_another_sets = self.kind != "vggface2"
+        if self.root and (self._is_listed or (self.kind == "vggface2" and self.is_archive)):
             tables.add_from(self.root.parent)
+        if self._is_listed:
+            tables.add_genders(self._manifest.genders)
         spellings = _Spellings()
         for file in self._files(stamps):
             path = printable(file.path)
             parts = path.split("/")
             if file.archive_share is not None and self._is_left_out_of_archive(path):
                 continue
-            if self.kind == "vggface2" and tables.is_one(parts[-1]):
+            if tables.is_one(parts[-1]):
                 tables.add(parts[-1], file.read())
-            elif place := self._place(parts, file):
+            elif not is_note(path) and (place := self._place(parts, file)):
                 spellings.check(place)
                 yield file, place
 
     def _is_left_out_of_archive(self, path: str) -> bool:
         """As a walk through folders leaves out litter and earcurate's own outputs."""
-        return is_litter(path) or (self.kind == "folder" and self._tree.is_in_output(path))
+        return is_litter(path) or (self.kind != "vggface2" and self._tree.is_in_output(path))
 
     def _place(self, parts: list[str], file: File) -> Place | None:
         place = self.layout(parts)
         if place is None and file.size < 0 and parts[-1] != WHOLE_FOLDER:  # a broken link may have led to a folder
             return self.layout([*parts, WHOLE_FOLDER])
         return place
+
+    @cached_property
+    def _manifest(self) -> Manifest:
+        assert self.root is not None
+        return Manifest(self.root)
 
     @cached_property
     def _tree(self) -> Tree:
@@ -139,6 +173,8 @@ class Source:
     def _files(self, stamps: bool) -> Iterator[File]:
         if self.root is None:
             return walking.demo_files()
+        if self._is_listed:
+            return self._manifest.files(stamps)
         if self.is_archive:
             return walking.archive_files(self.root)
         return walking.FolderWalk(self.root, opens_archives=self.kind == "vggface2", stamps=stamps).files()

@@ -11,19 +11,7 @@ from curate.files.outputs import is_output
 from curate.files.pixels import SUFFIXES, has_photo_suffix, is_litter
 
 # A folder of pictures that cannot be read is still somebody's.
-_PICTURE_SUFFIXES = SUFFIXES | {
-    ".heic",
-    ".heif",
-    ".avif",
-    ".gif",
-    ".ppm",
-    ".pgm",
-    ".jp2",
-    ".jxl",
-    ".dng",
-    ".cr2",
-    ".nef",
-}
+_PICTURE_SUFFIXES = SUFFIXES | {".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
 _NOTES = ("readme", "license", "licence", "copying", "notice")
 _DEEPEST = 32  # a link back up the tree has no end
 Entries = dict[str, bool]  # by name, whether it is a folder
@@ -77,8 +65,11 @@ class Tree:
     def folders(self, path: str) -> list[str]:
         return [name for name, is_folder in self._entries(path).items() if is_folder]
 
+    def files(self, path: str) -> list[str]:
+        return [name for name, is_folder in self._entries(path).items() if not is_folder]
+
     def loose_photos(self, path: str) -> list[str]:
-        return [name for name, is_folder in self._entries(path).items() if not is_folder and has_photo_suffix(name)]
+        return list(filter(has_photo_suffix, self.files(path)))
 
     def picture_folders(self, path: str) -> Iterator[str]:
         """The folders in `path` with a picture anywhere below them."""

@@ -1,5 +1,6 @@
 """VGGFace2's tables: gender and split per subject, and face boxes. People's names are never kept."""
 
+import logging
 import re
 
 import pandas as pd
@@ -8,6 +9,8 @@ from curate.errors import InputError
 from curate.files.location import Location
 from curate.files.spreadsheet import read_sheet
 from curate.text import read_text
+
+log = logging.getLogger(__name__)
 
 _IDENTITIES = "identity_meta.csv"
 _PLACES = {_IDENTITIES: _IDENTITIES} | {
@@ -22,6 +25,7 @@ class VGGFace2Tables:
 
     def __init__(self) -> None:
         self.identities: pd.DataFrame | None = None
+        self.may_be_another_sets = False  # then a file of such a name but in another form is passed over
         self._face_boxes: dict[str, bytes] = {}  # large, and parsed only when they are needed
 
     @staticmethod
@@ -29,10 +33,19 @@ class VGGFace2Tables:
         return name.lower() in _PLACES
 
     def add(self, name: str, data: bytes) -> None:
-        if name.lower() == _IDENTITIES:
-            self.identities = read_identities(data)
-        else:
+        if name.lower() != _IDENTITIES:
             self._face_boxes[name.lower()] = data
+        elif self.may_be_another_sets and not re.search(r"(?im)^\W*n\d{6}\b", read_text(data, name)):
+            log.warning(f"{name} is not VGGFace2's, and is not read; give it as --attributes to use it")
+        else:
+            self.identities = read_identities(data)
+
+    def add_genders(self, table: pd.DataFrame) -> None:
+        """From a manifest, by subject."""
+        if "gender" in table:
+            genders = table.gender.set_axis(table.index.str.lower())
+            given = pd.DataFrame({"gender": genders[~genders.index.duplicated(keep=False)], "split": None}, dtype="str")
+            self.identities = given if self.identities is None else given.combine_first(self.identities)
 
     def add_from(self, folder: Location) -> None:
         """Those that lie in a folder as they do in VGGFace2's download."""

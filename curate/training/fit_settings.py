@@ -25,14 +25,18 @@ class TrainingSet(Settings):
     """The share of photos that is held out to validate and calibrate on."""
     reserve: float = Field(0.0, ge=0, lt=1)
     """The share of photos that is not read at all, to report on."""
+    reserve_subjects: float = Field(0.0, ge=0, lt=1)
+    """The share of subject folders that is not read at all."""
     reserve_last_subjects: int = Field(0, ge=0)
     """How many subject folders, from the end in name order, are not read at all."""
     per_subject: int | None = Field(None, ge=1)
     """The most photos to take from one folder."""
     side_from: Literal["labels", "name", "position"] = "labels"
     """Where sides come from: the labels, `left` or `right` in a photo's name, or where a face crop has the ear."""
-    search_sizes: tuple[int, ...] = (224, 448)
-    """Long sides at which the detector looks at these photos."""
+    face: tuple[float, float, float] | None = None
+    """For face crops of one framing: the face's middle, across and down, and its height, as shares of the photo."""
+    search_sizes: tuple[int, ...] = ()
+    """Long sides at which the detector begins to search these photos (default: its own)."""
 
     @model_validator(mode="after")
     def _has_labels(self) -> Self:

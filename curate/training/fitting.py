@@ -12,11 +12,13 @@ import numpy as np
 import torch
 
 from curate.errors import InputError
-from curate.inference.detect import WINDOW, Detector
+from curate.inference.detect import Detector
+from curate.inference.inspection import WINDOW
 from curate.inference.models import load_detector
 from curate.nets import detectron, zoo
 from curate.nets.eager import EagerNetwork
 from curate.nets.folder import CONFIG, ModelFolder
+from curate.nets.mask_rcnn import FaceHead
 from curate.nets.weights import load_weights, save_model
 from curate.training.crop_models.examples import FALSE_POSITIVE_SCORE, ears_of, false_positives
 from curate.training.crop_models.figures import calibrate, score
@@ -25,7 +27,7 @@ from curate.training.crop_models.samples import CropSamples
 from curate.training.detector import compact
 from curate.training.detector.loss import DetectorObjective
 from curate.training.fit_settings import FitSettings
-from curate.training.labelled_sets import LURE_SCORE, SplitSet, find_lures, read_labelled
+from curate.training.labelled_sets import LURE_SCORE, SplitSet, add_faces_and_lures, read_labelled
 from curate.training.loop import Draw, Objective, Schedule, train
 from curate.training.model_output import claimed
 from curate.training.quality import QualityHead, QualityObjective, read_examples
@@ -61,8 +63,8 @@ def _fit_on_photos(settings: FitSettings) -> None:
         log.info(
             f"{split.settings.images}: {len(split.train)} photos with {ears} ears, {len(split.validation)} held out"
         )
-        if settings.kind == "detector" and settings.teacher and split.settings.format != "unlabelled":
-            find_lures(split.train, teacher(split.settings.search_sizes))
+        if settings.kind == "detector" and settings.backend == "compact" and split.settings.format != "unlabelled":
+            add_faces_and_lures(split.train, teacher(split.settings.search_sizes), lures=bool(settings.teacher))
     torch.manual_seed(settings.seed)
     if settings.kind != "detector":
         _fit_crop_model(settings, sets, teacher)
@@ -73,9 +75,11 @@ def _fit_on_photos(settings: FitSettings) -> None:
 
 
 def _network(settings: FitSettings) -> Any:
-    net = zoo.create(settings.kind, settings.backbone, settings.pretrained and not settings.init)
-    if settings.init:
-        load_weights(net, ModelFolder.open(settings.init, settings.kind))
+    start = ModelFolder.open(settings.init, settings.kind) if settings.init else None
+    faces = bool(start and start.config.get("faces"))
+    net = zoo.create(settings.kind, settings.backbone, settings.pretrained and not start, faces)
+    if start:
+        load_weights(net, start)
     return net
 
 
@@ -107,8 +111,12 @@ def _fit_compact_detector(settings: FitSettings, sets: list[SplitSet]) -> None:
         return compact.score_detector(compact.detector_in_training(objective.net), sets)
 
     net = _network(settings)
+    faces = any(photo.faces for split in sets for photo in split.train)
+    net.face_head = (net.face_head or FaceHead()) if faces else None
     if _train(settings, _labels(sets), DetectorObjective(net), compact.windows(settings, sets), validate):
-        config = {"kind": "detector", "backbone": settings.backbone}
+        config: dict[str, Any] = {"kind": "detector", "backbone": settings.backbone}
+        start = compact.start_of(net)
+        config |= {"faces": faces, "search_sizes": start.sizes, "least_search_size": start.least}
         zoo.write_graphs(save_model(net, config, settings.out, half=True), WINDOW)
 
 

@@ -10,16 +10,19 @@ from pathlib import Path
 import numpy as np
 
 from curate.curation.geometry import overlaps
+from curate.curation.heads import MOST_GAP
 from curate.errors import InputError
 from curate.files.pixels import as_pixels
-from curate.inference.detect import Detection, Detector, Photo
+from curate.inference.detect import Detection, Detector, Photo, Sighting
 from curate.sources import labelled
-from curate.sources.labelled import LabelledEar, LabelledPhoto
+from curate.sources.labelled import LabelledEar, LabelledFace, LabelledPhoto
 from curate.training.fit_settings import TrainingSet
 
 DetectorAt = Callable[[tuple[int, ...]], Detector]
 SURE_SCORE, DOUBTFUL_SCORE, LURE_SCORE = 0.78, 0.55, 0.3
 MODEL_LABEL_TRUST = 0.3
+_SURE_FACE = 0.6
+_SAME_FACE = 0.5  # distance, in face heights
 
 
 @dataclass
@@ -35,34 +38,49 @@ def lot(path: Path) -> float:
 
 
 def read_labelled(entry: TrainingSet, data: Path, teacher: DetectorAt) -> SplitSet:
-    images, labels = data / entry.images, data / (entry.labels or "")
-    photos: Iterable[LabelledPhoto]
-    if entry.format == "masks":
-        photos = labelled.read_masks(images, labels)
-    elif entry.format == "celebamask":
-        photos = labelled.read_celebamask(images)
-    elif entry.format == "coco":
-        photos = labelled.read_coco(labels, images)
-    else:
-        photos = (LabelledPhoto(path, as_pixels(path)) for path in labelled.photo_paths(images))
-    reserved = []
-    if entry.reserve_last_subjects:
-        reserved = sorted({path.parent for path in labelled.photo_paths(images)})[-entry.reserve_last_subjects :]
     split = SplitSet(entry, [], [])
-    taken: dict[Path, int] = defaultdict(int)
-    for photo in photos:
-        taken[photo.path.parent] += 1
-        beyond = entry.per_subject is not None and taken[photo.path.parent] > entry.per_subject
-        if beyond or photo.path.parent in reserved or lot(photo.path) >= 1 - entry.reserve:
-            continue
+    for photo in _photos(entry, data):
+        if entry.face:
+            (across, down, share), (height, width) = entry.face, photo.pixels.shape[:2]
+            photo.faces = [LabelledFace(across * width, down * height, share * height)]
         if entry.format == "unlabelled":
             _label(photo, teacher(entry.search_sizes))
         _name_sides(photo, entry.side_from)
         held_out = lot(photo.path.parent if entry.format == "unlabelled" else photo.path) < entry.validation
         (split.validation if held_out else split.train).append(photo)
     if not any(ear.trust > 0 for photo in split.train for ear in photo.ears):
-        raise InputError(f"no ear to train on in {images}")
+        raise InputError(f"no ear to train on in {data / entry.images}")
     return split
+
+
+def _photos(entry: TrainingSet, data: Path) -> Iterable[LabelledPhoto]:
+    images, labels = data / entry.images, data / (entry.labels or "")
+    is_wanted = _chooser(entry, images)
+    if entry.format == "unlabelled":
+        return (LabelledPhoto(path, as_pixels(path)) for path in labelled.photo_paths(images) if is_wanted(path))
+    if entry.format == "masks":
+        photos = labelled.read_masks(images, labels)
+    elif entry.format == "celebamask":
+        photos = labelled.read_celebamask(images)
+    else:
+        photos = labelled.read_coco(labels, images)
+    return (photo for photo in photos if is_wanted(photo.path))
+
+
+def _chooser(entry: TrainingSet, images: Path) -> Callable[[Path], bool]:
+    """Says of each photo in turn whether it is neither reserved nor beyond its subject's number."""
+    reserved = []
+    if entry.reserve_last_subjects:
+        reserved = sorted({path.parent for path in labelled.photo_paths(images)})[-entry.reserve_last_subjects :]
+    taken: dict[Path, int] = defaultdict(int)
+
+    def is_wanted(path: Path) -> bool:
+        taken[path.parent] += 1
+        is_beyond = entry.per_subject is not None and taken[path.parent] > entry.per_subject
+        is_reserved = path.parent in reserved or lot(path.parent) >= 1 - entry.reserve_subjects
+        return not (is_beyond or is_reserved or lot(path) >= 1 - entry.reserve)
+
+    return is_wanted
 
 
 def _name_sides(photo: LabelledPhoto, rule: str) -> None:
@@ -81,7 +99,9 @@ def _label(photo: LabelledPhoto, detector: Detector) -> None:
 
     A head's other ear is level with the first. So a weaker find there is doubtful, and elsewhere it is a lure.
     """
-    plain, mirrored = detector([Photo(photo.pixels), Photo(np.ascontiguousarray(photo.pixels[:, ::-1]))])
+    seen, seen_mirrored = detector([Photo(photo.pixels), Photo(np.ascontiguousarray(photo.pixels[:, ::-1]))])
+    _add_faces(photo, seen)
+    plain, mirrored = seen.ears, seen_mirrored.ears
     width = photo.pixels.shape[1]
     unmirrored = np.array([(width - x2, y, width - x, y2) for x, y, x2, y2 in (ear.box for ear in mirrored)])
     for ear, shared in zip(plain, overlaps(np.array([ear.box for ear in plain]), unmirrored), strict=True):
@@ -92,25 +112,39 @@ def _label(photo: LabelledPhoto, detector: Detector) -> None:
             continue
         if in_place and min(ear.score, again) >= SURE_SCORE:
             photo.ears.append(LabelledEar(ear.box, ear.mask, trust=MODEL_LABEL_TRUST))
-        elif ear.score >= (DOUBTFUL_SCORE if in_place else SURE_SCORE + 0.05):
+        elif ear.score >= (DOUBTFUL_SCORE if in_place else SURE_SCORE + 0.05) or _is_on_a_face(ear, seen):
             photo.ears.append(LabelledEar(ear.box, ear.mask, trust=-1))
         elif not _is_level(ear, sure):
             photo.lures.append(ear.box)
 
 
-def find_lures(photos: list[LabelledPhoto], detector: Detector) -> None:
-    """Note the detector's false positives in labelled photos, except level with an ear, where one may be unlabelled."""
-    for photo, found in zip(photos, detect_all(photos, detector), strict=True):
-        photo.lures = [ear.box for ear in found if not _is_level(ear, photo.ears)]
+def add_faces_and_lures(photos: list[LabelledPhoto], detector: Detector, lures: bool) -> None:
+    """For photos with labelled ears. A false positive is no lure if it is level with an ear: it may be the other."""
+    for photo, seen in zip(photos, detect_all(photos, detector), strict=True):
+        _add_faces(photo, seen)
+        photo.lures = [ear.box for ear in seen.ears if lures and not _is_level(ear, photo.ears)]
+
+
+def _add_faces(photo: LabelledPhoto, seen: Sighting) -> None:
+    for face in seen.faces or ():
+        if all(np.hypot(face.x - known.x, face.y - known.y) > _SAME_FACE * known.height for known in photo.faces):
+            trust = MODEL_LABEL_TRUST if face.score >= _SURE_FACE else -1
+            photo.faces.append(LabelledFace(face.x, face.y, face.height, trust))
+
+
+def _is_on_a_face(found: Detection, seen: Sighting) -> bool:
+    middle = np.add(found.box[:2], found.box[2:]) / 2
+    gaps = (np.linalg.norm(face.ear_places - middle, axis=1).min() / face.height for face in seen.faces or ())
+    return any(gap <= MOST_GAP for gap in gaps)
 
 
 def _is_level(found: Detection, ears: list[LabelledEar]) -> bool:
     return any(found.box[1] < ear.box[3] and ear.box[1] < found.box[3] for ear in ears)
 
 
-def detect_all(photos: list[LabelledPhoto], detector: Detector) -> list[list[Detection]]:
+def detect_all(photos: list[LabelledPhoto], detector: Detector) -> list[Sighting]:
     return [
-        ears
+        seen
         for start in range(0, len(photos), 16)
-        for ears in detector([Photo(photo.pixels) for photo in photos[start : start + 16]])
+        for seen in detector([Photo(photo.pixels) for photo in photos[start : start + 16]])
     ]

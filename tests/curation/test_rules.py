@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curate.curation import duplicates, filters, ownership, selection
+from curate.curation.columns import HEAD
 from curate.curation.settings import Rules
 from tests.kit import face, variant
 
@@ -26,6 +27,7 @@ def ear(middle=210, side="left", height=50, width=20, **columns):
         | shape
         | {"photo": 0, "model_side": side, "side_score": 0.99, "mask_per": 0.7, "ear_nonear": 0.95}
         | {"quality": 0.5, "identity_score": np.nan}
+        | dict.fromkeys(HEAD, np.nan)
         | columns
     )
 
@@ -62,7 +64,7 @@ def test_the_papers_thresholds_are_inclusive_and_the_first_failure_is_the_reason
         ([ear(255, height=75), ear(45, "right", height=75)], [False, False]),
     ],
 )
-def test_ownership_from_position_size_and_side(ears, strangers):
+def test_without_faces_ownership_comes_from_position_size_and_side(ears, strangers):
     assert ownership.judge(pd.DataFrame(ears), photo())[0].tolist() == strangers
 
 

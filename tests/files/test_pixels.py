@@ -1,5 +1,7 @@
 import io
+import struct
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -41,3 +43,45 @@ def test_a_big_jpeg_is_decoded_small_and_reports_its_upright_size():
 def test_a_picture_over_the_limit_is_refused_before_decoding():
     with pytest.raises(UnreadableError, match="too_large"):
         decode(encoded(Image.new("1", (9000, 8000)), "PNG")[:200])
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF", "PPM", "GIF", "JPEG2000"])
+def test_other_formats_give_the_same_picture(kind):
+    assert np.abs(decode(encoded(Image.fromarray(face()), kind)).astype(int) - face()).mean() < 4
+
+
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+def test_a_phones_photo_is_turned_once(kind):
+    upright, exif = face()[:200], Image.Exif()
+    exif[274] = 6
+    data = encoded(Image.fromarray(upright).transpose(UNDO[6]), kind, exif=exif.tobytes())
+    assert np.abs(decode(data).astype(int) - upright).mean() < 4
+
+
+def test_a_faulty_exif_tag_costs_neither_the_photo_nor_its_orientation():
+    tags = struct.pack("<HHIHH", 274, 3, 1, 6, 0) + struct.pack("<HHI4s", 282, 2, 3, b"72")  # XResolution as text
+    exif, upright = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4), face()[:200]
+    turned = Image.fromarray(upright).transpose(UNDO[6])
+    assert np.abs(decode(encoded(turned, "JPEG", exif=exif, quality=95)).astype(int) - upright).mean() < 3
+    assert np.array_equal(decode(encoded(Image.fromarray(upright), "PNG", exif=b"Exif\0\0rubbish")), upright)
+
+
+@pytest.mark.parametrize(
+    ("white", "dtype"), [(1, "float32"), (255, "float32"), (255, "int32"), (1023, "uint16"), (4095, "uint16")]
+)
+def test_deep_grey_is_scaled_by_the_range_it_uses(white, dtype):
+    grey = face()[..., 1]
+    stored = (grey * (white / 255) + (0.5 if "int" in dtype else 0)).astype(dtype)
+    assert np.array_equal(decode(encoded(Image.fromarray(stored), "TIFF"))[..., 0], grey)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm"])
+def test_twelve_bit_colour_is_not_black(suffix):
+    stored = (face()[..., ::-1] * (4095 / 255)).round().astype(np.uint16)
+    assert np.array_equal(decode(cv2.imencode(suffix, stored)[1].tobytes()), face())
+
+
+def test_a_colour_tiff_of_floats_with_a_highlight():
+    stored = face() / np.float32(255)
+    stored[0, 0] = 50
+    assert np.array_equal(decode(cv2.imencode(".tif", stored[..., ::-1], [259, 1])[1].tobytes())[1:], face()[1:])

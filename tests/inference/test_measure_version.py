@@ -7,8 +7,9 @@ from curate.inference.embedder import EMBED_VERSION
 from tests.kit import CLONE
 
 MEASURING = [
-    *(f"curation/{name}.py" for name in ("align", "crops", "geometry", "masks")),
+    *(f"curation/{name}.py" for name in ("align", "crops", "geometry", "heads", "masks")),
     *(f"inference/{name}.py" for name in ("aligner", "classify", "detect", "detect_detectron2", "measure", "models")),
+    *(f"inference/{name}.py" for name in ("inspection", "search", "views")),
     *(f"nets/{name}.py" for name in ("compiled", "crop_nets", "eager", "layers", "mask_rcnn")),
     "files/pixels.py",
     "runs/shard_rows.py",

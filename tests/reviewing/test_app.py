@@ -1,84 +1,83 @@
-import importlib.util
-import re
-import shutil
-from pathlib import Path
+"""The panel in a browser."""
+
+import tarfile
 
 import pandas as pd
-import pytest
 
-from curate.reviewing.queue import load_queue
-from curate.runs import decisions
-from curate.runs.run import Run
-from tests.kit import alive, curate, ears_of, listening, need, started, wait_for
+from tests.kit import alive, curate, ears_of, free_port, listening, wait_for
 
 
-def test_the_queue_is_bounded_and_the_most_doubtful_come_first(finished):
-    ears, photos, _ = load_queue(Run(finished), 10)
-    assert len(photos) <= 10
-    assert ears.doubt.is_monotonic_decreasing
-    assert ears.doubt.iloc[0] == ears_of(finished).doubt.max()
-    assert set(load_queue(Run(finished), 1000, ["007"])[0].folder) == {"007"}
+def shown(page, other_than=""):
+    return page.locator(f".ec-one[data-ready=true]:not([data-ear='{other_than}'])").get_attribute("data-ear")
 
 
-def test_without_mongodb_one_line_says_what_to_install(run, monkeypatch):
-    own = Path(importlib.util.find_spec("fiftyone").origin).parent / "db/bin/mongod"
-    if own.exists():
-        pytest.skip("FiftyOne has its own mongod here")
-    monkeypatch.setenv("PATH", "")
-    monkeypatch.delenv("FIFTYONE_DATABASE_URI", raising=False)
-    assert "conda-forge mongodb" in curate("review", run, "--port", 0, status=2)
+def exported(run, out):
+    curate("export", run, "--out", out)
+    return pd.concat(map(pd.read_csv, (out / "automatic").iterdir())).set_index("ear_id")
 
 
-def test_decisions_made_in_the_app_survive_a_kill(run, tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    need(shutil.which("mongod"), "mongod is not on PATH")
-    need(shutil.which("chromium"), "chromium is not on PATH")
-    log, requested = tmp_path / "log", []
-    with (
-        log.open("w") as output,
-        started("curate.review", run, "--no-browser", "--port", 0, "--limit", 30, stdout=output) as review,
-        sync_playwright() as playwright,
-    ):
-        wait_for(lambda: "ears to review" in log.read_text() or review.poll() is not None)
-        url = re.search(r"review at (\S+)", log.read_text())[1]
+def test_fifty_keys_survive_a_kill_and_the_tab_finds_them_after_a_restart(run, reviewing, page, tmp_path):
+    before, port, said = ears_of(run).set_index("ear_id"), free_port(), {}
+    with reviewing(run, "--limit", 40, port=port) as (review, url):
         assert listening(review) == {"127.0.0.1"}
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            viewport={"width": 1500, "height": 900}
-        )
-        page.set_default_timeout(45_000)
-        page.route(
-            lambda address: not address.startswith((url, "blob:", "data:")),
-            lambda route: (requested.append(route.request.url), route.abort()),
-        )
         page.goto(url)
-        page.get_by_role("button", name="Dismiss").click()  # FiftyOne's own advertisement
-
-        def select(index):
-            tile = page.locator("[data-cy=looker]").nth(index)
-            tile.hover()
-            tile.click(position={"x": 10, "y": 8})
-
-        def press(button, lines):
-            page.get_by_text(button, exact=True).click()
-            page.get_by_text(f"Saved: {button.lower()}").wait_for()
-            assert len(decisions.read(Run(run))) == lines
-
-        queue = load_queue(Run(run), 30)[0]
-        kept = [index for index, ear in enumerate(queue.itertuples()) if ear.kept]
-        select(kept[0])
-        press("Reject", 1)
-        page.get_by_text(f"rejected, {queue.side.iloc[kept[0]]}").nth(0).wait_for()
-        page.reload()
-        select(kept[1])
-        other_side = {"left": "Right", "right": "Left"}[queue.side.iloc[kept[1]]]
-        press(other_side, 2)
+        ear = shown(page)
+        for key in "kxlrx" * 10:
+            page.keyboard.press(key)
+            said[ear], ear = key, shown(page, other_than=ear)
+        page.keyboard.press("x")
+        shown(page, other_than=ear)
+        page.keyboard.press("u")
+        page.locator(f".ec-one.open[data-ear={ear}]").wait_for()
+        for control in page.locator(".ec-bar button, .ec-panel nav > button, .ec-others").all():
+            box = control.bounding_box()
+            assert box["x"] + box["width"] <= 1280
+            assert box["y"] + box["height"] <= 800
         children = review.children(recursive=True)
         review.kill()
         wait_for(lambda: not alive(children))
 
+    keys = pd.Series(said).reindex(before.index)
+    wanted = before[(before.kept | (keys == "k")) & (keys != "x")]
+    sides = keys.map({"l": "left", "r": "right"}).fillna(before.side)
+    released = exported(run, tmp_path / "release")
+    assert released.side.to_dict() == sides[wanted.index].to_dict()
+    assert set(ears_of(run).query("reviewed").ear_id) == set(said)
+    assert len(said) == 50
+
+    with reviewing(run, "--limit", 5, port=port):
+        page.get_by_text("Ear 1 of").wait_for()
+        page.get_by_label("List").select_option("Decided, latest first")
+        page.get_by_text("Ear 1 of 50").wait_for()
+        last = list(said)[-1]
+        page.locator(f".ec-one.decided[data-ear={last}]").wait_for()
+        page.keyboard.press("u")
+        page.locator(f".ec-one.open[data-ear={last}]").wait_for()
+    assert (last in exported(run, tmp_path / "release-2").index) == before.kept[last]
+
+
+def test_an_audit_of_a_run_from_an_archive_in_sheets_reaches_the_card(people, reviewing, page, tmp_path):
+    run = tmp_path / "run"
+    with tarfile.open(tmp_path / "photos.tar", "w") as archive:
+        archive.add(people / "test", "test")
+    curate("build", "--root", tmp_path / "photos.tar", "--out", run, "--workers", 1, "--no-identity")
+    (run / "same_person.csv").write_text("subject,other,decision\nn000003,n000004,\n")
+    with reviewing(run, "--audit", 20) as (_, url):
+        page.goto(url)
+        page.get_by_alt_text("Its photo").wait_for()
+        page.get_by_role("button", name="Sheets").click()
+        for tile in (0, 5):
+            page.locator(".ec-tile").nth(tile).click()
+        page.get_by_text("2 ears selected").wait_for()
+        page.keyboard.press("x")
+        page.get_by_text("Audit: 2 of 20 judged").wait_for()
+        page.locator(".ec-tile img").nth(19).wait_for()
+        page.get_by_role("button", name="The rest of this page is right").click()
+        page.get_by_text("Audit: 20 of 20 judged").wait_for()
+        page.get_by_role("button", name="Same person").click()
+        page.get_by_text("Are these one person?").wait_for()
+        page.keyboard.press("d")
+        page.get_by_text("Two people").wait_for()
     curate("export", run, "--out", tmp_path / "release")
-    released = pd.concat(map(pd.read_csv, (tmp_path / "release/automatic").iterdir())).set_index("ear_id")
-    assert queue.ear_id.iloc[kept[0]] not in released.index
-    assert released.side[queue.ear_id.iloc[kept[1]]] == other_side.lower()
-    assert requested == []
+    assert "found 18 right: 90.0% (95% Wilson interval 69.9% to 97.2%)" in (tmp_path / "release/README.md").read_text()
+    assert "n000003,n000004,different" in (run / "same_person.csv").read_text()

@@ -33,7 +33,7 @@ def false_positives(photos: list[LabelledPhoto], detector: Detector) -> list[Exa
             (turned, known[:, [0, 3, 2, 1]] * (1, -1, 1, -1) + (0, height, 0, height)),
         )
         for (pixels, boxes), found in zip(views, detector([Photo(view) for view, _ in views]), strict=True):
-            for ear in found:
+            for ear in found.ears:
                 # A confident find that people did not label is nearly always an ear that they missed.
                 missed = pixels is photo.pixels and ear.score >= SURE_SCORE
                 if not missed and overlaps(np.array(ear.box), boxes, over="smaller").max(initial=0) < 0.1:

@@ -1,13 +1,13 @@
 """What the compact detector adds to the training loop."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from curate.errors import InputError
 from curate.evaluation.detection import average_precision
-from curate.inference.detect import CompactDetector
+from curate.inference.search import CompactDetector
+from curate.inference.views import Start
 from curate.nets.eager import EagerNetwork
 from curate.nets.mask_rcnn import Inspect, MaskRCNN, Search
 from curate.training.detector.windows import Windows
@@ -29,9 +29,15 @@ def windows(settings: FitSettings, sets: list[SplitSet]) -> Windows:
     )
 
 
+def start_of(net: MaskRCNN) -> Start:
+    """A face shows where to look closer, so then one small copy will do."""
+    return Start((224,), least=128) if net.face_head else Start((224, 448))
+
+
 def detector_in_training(net: MaskRCNN) -> Callable[[tuple[int, ...]], CompactDetector]:
     device = net.prior.device
-    return partial(CompactDetector, EagerNetwork(Search(net), device), EagerNetwork(Inspect(net), device))
+    search, inspect = EagerNetwork(Search(net), device), EagerNetwork(Inspect(net), device)
+    return lambda sizes: CompactDetector(search, inspect, bool(net.face_head), Start(sizes) if sizes else start_of(net))
 
 
 def score_detector(detector: DetectorAt, sets: list[SplitSet]) -> dict[str, float]:
@@ -39,7 +45,7 @@ def score_detector(detector: DetectorAt, sets: list[SplitSet]) -> dict[str, floa
     figures = {}
     for split in sets:
         if split.validation and split.settings.format != "unlabelled":
-            found = detect_all(split.validation, detector(split.settings.search_sizes))
+            found = [seen.ears for seen in detect_all(split.validation, detector(split.settings.search_sizes))]
             for name, value in average_precision(split.validation, found).items():
                 figures[f"{split.settings.images.as_posix()}/{name}"] = value
     return figures

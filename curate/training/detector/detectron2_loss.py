@@ -14,7 +14,7 @@ from detectron2.utils.events import EventStorage
 from torch import Tensor
 
 from curate.errors import InputError
-from curate.inference.detect import MIN_SCORE, Detection, Photo
+from curate.inference.detect import MIN_SCORE, Photo, Sighting
 from curate.inference.detect_detectron2 import as_input, detect
 from curate.nets import detectron
 from curate.nets.weights import read_tensors
@@ -85,7 +85,7 @@ class _InTraining:
     objective: Detectron2Objective
     preview_size: int | None = None
 
-    def __call__(self, photos: Sequence[Photo]) -> list[list[Detection]]:
+    def __call__(self, photos: Sequence[Photo]) -> list[Sighting]:
         return detect(self.objective.net, self.objective.config, photos, 2)
 
 

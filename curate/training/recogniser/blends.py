@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from curate.curation.vectors import logistic
 from curate.evaluation.ear_model import EarModel
 from curate.files.location import Location
 from curate.training.model_output import is_main_process
@@ -81,7 +82,7 @@ def blend(one: np.ndarray, other: np.ndarray, rng: np.random.Generator) -> np.nd
         return cv2.resize(rng.standard_normal(_FIELD, np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
 
     in_like_colour = other * one.mean((0, 1)) / other.mean((0, 1)).clip(1)
-    share = (1 + np.tanh(_SEAM_STEEPNESS * smooth_noise()))[..., None] / 2
+    share = logistic(2 * _SEAM_STEEPNESS * smooth_noise())[..., None]
     mixed = share * one + (1 - share) * in_like_colour
     rows, columns = (places + _BEND * height * smooth_noise() for places in np.indices((height, width), np.float32))
     return cv2.remap(mixed, columns, rows, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE).clip(0, 255)

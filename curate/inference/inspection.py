@@ -1,0 +1,84 @@
+"""The second look at a candidate: it and its mirror image, at a fixed ear size, give the box and the mask."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from curate.curation.geometry import resize
+from curate.inference.detect import Detection, Network, Photo
+
+WINDOW = (96, 96)
+WINDOW_EAR_HEIGHT = 60
+SLIVER = 12  # pixels of the photo
+
+
+@dataclass(frozen=True)
+class Candidate:
+    photo: Photo
+    score: float
+    box: np.ndarray
+
+
+class _Look(NamedTuple):
+    """What the network makes of a window. Boxes are in the window's pixels."""
+
+    score: np.ndarray
+    box: np.ndarray
+    mask: np.ndarray  # probabilities
+    covered: np.ndarray  # the box that the mask covers
+
+    def unmirrored(self) -> "_Look":
+        box, covered = (np.array([WINDOW[1] - x2, y, WINDOW[1] - x, y2]) for x, y, x2, y2 in (self.box, self.covered))
+        return _Look(self.score, box, cv2.flip(self.mask, 1), covered)
+
+
+def inspect(network: Network, candidates: Sequence[Candidate], min_score: float) -> list[Detection | None]:
+    """The ear in each candidate's place, if there is one. A third of its score is the search's."""
+    if not candidates:
+        return []
+    windows, regions = zip(*(_window(each.photo.pixels, each.box) for each in candidates), strict=True)
+    # A sliver is too small to keep, so its mirror image is not worth a look.
+    is_sliver = [(each.box[2:] - each.box[:2]).min() < SLIVER for each in candidates]
+    mirrored = [cv2.flip(window, 1) for window, skip in zip(windows, is_sliver, strict=True) if not skip]
+    looks = list(zip(*network(np.stack([*windows, *mirrored])), strict=True))
+    mirrored_looks = iter(looks[len(windows) :])
+    found = []
+    for candidate, region, look, skip in zip(candidates, regions, looks, is_sliver, strict=False):
+        own = [_Look(*look)] if skip else [_Look(*look), _Look(*next(mirrored_looks)).unmirrored()]
+        score = (candidate.score + 2 * float(np.mean([each.score for each in own]))) / 3
+        found.append(_detection(candidate.photo, score, region, own) if score >= min_score else None)
+    return found
+
+
+def _window(pixels: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The window around a candidate, black beyond the photo, and the region (x, y, width, height) it shows."""
+    scale = max(box[3] - box[1], box[2] - box[0], 4) / WINDOW_EAR_HEIGHT
+    width, height = round(WINDOW[1] * scale), round(WINDOW[0] * scale)
+    x, y = round((box[0] + box[2] - width) / 2), round((box[1] + box[3] - height) / 2)
+    canvas = np.zeros((height, width, 3), np.uint8)
+    inside = pixels[max(y, 0) : max(y + height, 0), max(x, 0) : max(x + width, 0)]
+    top, left = max(-y, 0), max(-x, 0)
+    canvas[top : top + inside.shape[0], left : left + inside.shape[1]] = inside
+    return resize(canvas, *WINDOW), np.array([x, y, width, height])
+
+
+def _detection(photo: Photo, score: float, region: np.ndarray, looks: list[_Look]) -> Detection | None:
+    """The mean of what the looks at one window show."""
+
+    def in_photo(box: np.ndarray) -> np.ndarray:
+        return box * np.tile(region[2:] / WINDOW[::-1], 2) + np.tile(region[:2], 2)
+
+    limits = (photo.width, photo.height) * 2
+    x, y, x2, y2 = in_photo(np.mean([look.box for look in looks], 0)).round().clip(0, limits).astype(int).tolist()
+    if x2 <= x or y2 <= y:
+        return None
+    total = np.zeros((y2 - y, x2 - x), np.float32)
+    for look in looks:
+        left, top, right, bottom = in_photo(look.covered)
+        step_x, step_y = (right - left) / look.mask.shape[1], (bottom - top) / look.mask.shape[0]
+        matrix = np.array([[step_x, 0, left - x + (step_x - 1) / 2], [0, step_y, top - y + (step_y - 1) / 2]])
+        total += cv2.warpAffine(look.mask, matrix, total.shape[::-1])
+    return Detection((x, y, x2, y2), score, total > len(looks) / 2)

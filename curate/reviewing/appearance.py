@@ -1,0 +1,55 @@
+"""How the App first looks: its colours, its sidebar and its panels."""
+
+import itertools
+
+import fiftyone as fo
+from fiftyone.core.odm.dataset import ActiveFields
+
+from curate.curation.columns import REASONS
+from curate.reviewing.cards import status
+
+HOME = "?view=all-ears&workspace=review"
+_PANEL = "earcurate_review"  # as the plugin registers it
+# By whether an ear is kept, and whether a person has decided that.
+_CHIPS = {(True, False): "#3c5a48", (False, False): "#6b4347", (True, True): "#00a152", (False, True): "#e5173f"}
+_BOXES = {True: "#00e676", False: "#ff1744"}
+_SIDEBAR = {
+    "review": ["verdict", "reason", "subject", "side", "quality", "reviewed", "identity_score", "doubt"],
+    "labels": ["ears", "status"],
+    "measurements": ["ear_nonear", "side_score", "height", "width", "ratio", "mask_per", "angle"],
+    "photo": ["split", "file_img", "kind", "views"],
+    "tags": ["tags", "_label_tags"],
+}
+_OPEN_GROUPS = ("review", "labels")
+
+
+def apply(dataset: fo.Dataset) -> None:
+    config, fields = dataset.app_config, dataset.get_field_schema()
+    boxes, chips = {}, {}
+    for reason, side, decided in itertools.product([None, *REASONS], ["left", "right"], [False, True]):
+        label = status(reason is None, reason, side, decided)
+        boxes[label], chips[label.partition(": ")[0]] = _BOXES[reason is None], _CHIPS[reason is None, decided]
+    config.color_scheme = fo.ColorScheme(
+        color_by="value",
+        color_pool=["#56647a"],
+        opacity=1,
+        fields=[
+            {"path": "ears", "colorByAttribute": "label", "valueColors": _by_value(boxes)},
+            {"path": "status", "valueColors": _by_value(chips)},
+        ],
+    )
+    config.active_fields = ActiveFields(paths=["ears", "status"], exclude=False)
+    placed = {path for paths in _SIDEBAR.values() for path in paths}
+    groups = {name: [path for path in paths if path in fields or name == "tags"] for name, paths in _SIDEBAR.items()}
+    groups["metadata"] = [f"metadata.{name}" for name in ("size_bytes", "mime_type", "width", "height", "num_channels")]
+    groups["metadata"] += [path for path in fields if path not in placed and path != "metadata"]
+    config.sidebar_groups = [
+        fo.SidebarGroupDocument(name=name, paths=paths, expanded=name in _OPEN_GROUPS) for name, paths in groups.items()
+    ]
+    dataset.save()
+    panel, grid = fo.Panel(type=_PANEL, pinned=True), fo.Panel(type="Samples", pinned=True)
+    dataset.save_workspace("review", fo.Space(children=[panel, grid], active_child=panel.component_id))
+
+
+def _by_value(colours: dict[str, str]) -> list[dict[str, str]]:
+    return [{"value": value, "color": colour} for value, colour in colours.items()]

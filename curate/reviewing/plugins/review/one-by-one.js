@@ -1,0 +1,105 @@
+// One ear at a time, beside its photo and its subject's best other ears.
+import { decide, desk, picture, say, takeBack } from "./desk.js";
+import { Boxed, Crop, h, looks, useControls } from "./parts.js";
+
+const OTHERS = 6;
+const LOADED_AHEAD = 3;
+
+function bestOthers(card) {
+  const isUsable = ({ ear_id }) => ear_id !== card.ear_id && desk.cards.get(ear_id)?.verdict !== "rejected";
+  const others = (desk.best.get(card.subject) ?? []).filter(isUsable);
+  return others.sort((a, b) => (b.side === card.side) - (a.side === card.side)).slice(0, OTHERS);
+}
+
+const picturesOf = (earId) => Promise.all([picture("crop", earId), picture("photo", earId)]);
+
+/** The ear on screen: the last one whose pictures have come. Keys apply to it alone. */
+function useShown(earIds, place) {
+  const [shown, setShown] = React.useState(null);
+  const earId = earIds[place];
+  React.useEffect(() => {
+    if (!earId) return setShown(null);
+    let isWanted = true;
+    picturesOf(earId).then(([crop, photo]) => {
+      if (!isWanted) return;
+      setShown({ earId, crop, photo });
+      for (const next of earIds.slice(place + 1, place + 1 + LOADED_AHEAD)) {
+        picturesOf(next);
+        bestOthers(desk.cards.get(next)).forEach(({ ear_id }) => picture("crop", ear_id));
+      }
+    });
+    return () => void (isWanted = false);
+  }, [earId]);
+  return shown;
+}
+
+export function OneByOne({ earIds, place, goTo, skipsDecided, openSubject }) {
+  const shown = useShown(earIds, place);
+  const earId = earIds[place];
+  const isReady = shown?.earId === earId;
+  // Right after a decision, Undo means that decision, even if the ear that followed it has one of its own.
+  const cameByDeciding = React.useRef(null);
+  React.useEffect(() => {
+    if (cameByDeciding.current !== place) cameByDeciding.current = null;
+  }, [place]);
+  React.useEffect(() => void (cameByDeciding.current = null), [earIds]);
+
+  const controls = React.useMemo(() => {
+    const next = () => {
+      const isWanted = (id, at) => at > place && (!skipsDecided || desk.cards.get(id).is_open);
+      const found = earIds.findIndex(isWanted);
+      cameByDeciding.current = found < 0 ? earIds.length : found;
+      goTo(cameByDeciding.current);
+    };
+    const undo = async () => {
+      const meansThisEar = cameByDeciding.current !== place && desk.cards.get(earId)?.reviewed;
+      if (meansThisEar) return isReady && decide([earId], "undo");
+      const undone = (await takeBack())?.ear_ids.map((id) => earIds.indexOf(id)).filter((at) => at >= 0);
+      if (undone?.length) goTo((cameByDeciding.current = Math.min(...undone)));
+    };
+    return {
+      target: earId ? "this ear" : "no ear",
+      confirmLabel: "It is right",
+      back: () => goTo(Math.max(0, place - 1)),
+      forward: () => goTo(Math.min(earIds.length, place + 1)),
+      act: async (word) => {
+        if (word === "undo") return undo();
+        if (!earId) return say("This list is done.");
+        if (isReady && (await decide([earId], word))) next();
+      },
+    };
+  }, [earIds, place, isReady, skipsDecided]);
+  useControls(controls);
+
+  if (!earId) {
+    const open = earIds.filter((id) => desk.cards.get(id).is_open).length;
+    return h("p", { className: "ec-empty" }, `This is the end of the list. ${open} of its ${earIds.length} ears are undecided.`);
+  }
+  return shown && h(Ear, { ...shown, card: desk.cards.get(shown.earId), isReady, openSubject });
+}
+
+function Ear({ card, crop, photo, isReady, openSubject }) {
+  const others = bestOthers(card);
+  const facts = [card.file_img, card.split, `${card.side} ear`, card.quality !== null && `quality ${card.quality.toFixed(2)}`];
+  return h(
+    "div",
+    { className: `ec-one ${looks(card)}`, "data-ear": card.ear_id, "data-ready": isReady, key: card.ear_id },
+    h(Boxed, { address: crop, box: card.in_crop, className: "ec-crop", alt: "The ear" }),
+    photo
+      ? h(Boxed, { address: photo, box: card.in_photo, className: "ec-photo", alt: "Its photo" })
+      : h("p", { className: "ec-empty ec-photo" }, "Its photo is not at hand."),
+    h(
+      "div",
+      { className: "ec-words" },
+      h("span", { className: "ec-status" }, card.status),
+      h("p", null, h("a", { onClick: () => openSubject(card.subject), title: "See all its ears" }, card.subject), " · ", facts.filter(Boolean).join(" · ")),
+      (card.doubts.length ? card.doubts : ["The models have no doubt about it."]).map((doubt) => h("p", { key: doubt, className: "ec-doubt" }, doubt)),
+    ),
+    h(
+      "div",
+      { className: "ec-others" },
+      h("p", null, others.length ? "The subject's best other ears" : "The subject has no other kept ear."),
+      others.map(({ ear_id }) => h(Crop, { key: ear_id, earId: ear_id })),
+    ),
+  );
+}

@@ -1,0 +1,56 @@
+"""A run's `attributes.csv`: what its user has said of each subject."""
+
+import logging
+from pathlib import Path
+
+import pandas as pd
+
+from curate.errors import InputError
+from curate.files.location import Location
+from curate.files.spreadsheet import guard
+from curate.sources import subject_attributes
+
+log = logging.getLogger(__name__)
+
+FILE = "attributes.csv"
+
+
+def read_given(path: Path | None, folders: pd.Series | None) -> pd.DataFrame:
+    """A user's file, which must be about at least one of the subjects in `folders`."""
+    if path is None or folders is None:
+        return pd.DataFrame()
+    table, subjects = subject_attributes.read(path.expanduser(), str(path)), _subjects(folders)
+    is_known = subject_attributes.for_subjects(table, subjects).notna().any(axis=1)
+    if len(subjects) and not is_known.any():
+        raise InputError(
+            f"{path} has subjects such as {table.index[0]}, but none of the photos', such as {subjects[0]}"
+        )
+    log.info(f"{path} gives {', '.join(table.columns)} for {is_known.sum():,} of {len(subjects):,} subjects")
+    return table
+
+
+def add(run: Location, table: pd.DataFrame) -> None:
+    """Its values replace those that the run has for the same subject and column."""
+    if table.empty:
+        return
+    stored = _stored(run)
+    whole = table.rename(index=subject_attributes.matches(table.index, stored.index)).combine_first(stored)
+    lines = whole.sort_index().rename_axis("subject").reset_index().apply(guard)
+    run.write(
+        FILE, lines.to_csv(index=False, header=guard(lines.columns.to_series()).tolist(), lineterminator="\n").encode()
+    )
+
+
+def of_subjects(run: Location, folders: pd.Series) -> pd.DataFrame:
+    """A row for each subject among `folders`."""
+    return subject_attributes.for_subjects(_stored(run), _subjects(folders))
+
+
+def _subjects(folders: pd.Series) -> pd.Index:
+    return pd.Index(folders.unique(), dtype="str", name="folder").sort_values()
+
+
+def _stored(run: Location) -> pd.DataFrame:
+    if not run.exists(FILE):
+        return pd.DataFrame(index=pd.Index([], dtype="str"))
+    return subject_attributes.read(run.read(FILE), f"{run}/{FILE}")

@@ -1,0 +1,74 @@
+"""A CSV file that lists a source's photos: `path`, `subject` and, if it likes, `split` and `gender`."""
+
+import itertools
+import posixpath
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pandas as pd
+
+from curate.errors import InputError
+from curate.files.location import NOT_A_FILE, Location
+from curate.files.spreadsheet import read_sheet
+from curate.sources import MANIFEST_SUFFIXES, subject_attributes
+from curate.sources.layouts import SPLIT_WORDS, Place
+from curate.sources.walking import File
+
+
+def is_manifest(name: str) -> bool:
+    return name.lower().endswith(MANIFEST_SUFFIXES)
+
+
+class Manifest:
+    """Paths lead from the manifest's own folder, unless they are absolute."""
+
+    def __init__(self, file: Location) -> None:
+        self._folder = file.parent
+        sheet = read_sheet(file.read(""), str(file), [("path", "subject")])
+        if sheet.cells.empty:
+            raise InputError(f"{file} lists no photo")
+        subjects = sheet.text("subject")
+        sheet.refuse("subject", subjects.str.contains(r"[/\\]|^\.\.?$"), "cannot be a folder's name")
+        paths = sheet.text("path").map(self._from_folder)
+        sheet.refuse("path", paths.duplicated(), "is listed twice")
+        splits = sheet.choice("split", SPLIT_WORDS)
+        names = _photo_names(paths, subjects)
+        places = map(Place, (split or None for split in splits), subjects, names)
+        self._places = dict(zip(paths, places, strict=True))
+        self.genders = subject_attributes.from_sheet(sheet, "subject", ["gender", "sex"])
+        if all(found.size < 0 for found in self.files(stamps=False)):
+            raise InputError(
+                f"none of the photos in {file} exists, such as {self._folder.join(paths.iloc[0])}; "
+                "paths lead from the manifest's own folder"
+            )
+
+    def files(self, stamps: bool) -> Iterator[File]:
+        """By folder and name, so that the order of the lines does not matter."""
+        for folder, paths in itertools.groupby(sorted(self._places, key=posixpath.split), posixpath.dirname):
+            try:
+                listing = self._folder.listing(folder, stamps)
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
+                listing = {}
+            for path in paths:
+                size, stamp = listing.get(posixpath.basename(path)) or NOT_A_FILE
+                yield File(path, size, partial(self._folder.read, path), stamp)
+
+    def place(self, parts: Sequence[str]) -> Place:
+        return self._places["/".join(parts)]
+
+    def _from_folder(self, written: str) -> str:
+        path = written.replace("\\", "/")
+        if "://" in path:
+            return posixpath.relpath(path, self._folder.url) if "://" in self._folder.url else path
+        return posixpath.relpath(path, self._folder.path) if posixpath.isabs(path) else posixpath.normpath(path)
+
+
+def _photo_names(paths: pd.Series, subjects: pd.Series) -> pd.Series:
+    """The file's name, with as few of its folders as tell it from its subject's others. Releases carry these names."""
+    names = paths.str.replace(r"^.*/", "", regex=True)
+    for depth in itertools.count(2):
+        clashes = pd.concat([subjects, names], axis=1).duplicated(keep=False)
+        if not clashes.any():
+            break
+        names[clashes] = paths[clashes].str.split("/").str[-depth:].str.join("/")
+    return names

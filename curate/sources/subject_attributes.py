@@ -1,0 +1,65 @@
+"""What a user's table says of each subject: gender, or any other column."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from curate.errors import InputError
+from curate.files.spreadsheet import Sheet, read_sheet
+
+_SUBJECT_COLUMNS = ("subject", "folder", "subject_id", "class_id", "face_id", "person", "identity", "id", "name")
+_GENDER_COLUMNS = ("gender", "sex", "face_gender")
+_GENDERS = {"female": "f", "woman": "f", "w": "f", "male": "m", "man": "m"}
+_UNKNOWN = ("", "na", "n/a", "null", "nan", "?")
+
+
+def read(source: Path | bytes, name: str) -> pd.DataFrame:
+    """Text, indexed by subject; null where a value is not known. People's names are left out."""
+    sheet = read_sheet(source, name, [(column,) for column in _SUBJECT_COLUMNS], least_columns=2)
+    subject = next(column for column in _SUBJECT_COLUMNS if column in sheet)
+    table = from_sheet(sheet, subject, [column for column in sheet.cells if column not in (subject, "name")])
+    if table.empty:
+        raise InputError(f"{name} says nothing of any subject")
+    return table
+
+
+def from_sheet(sheet: Sheet, subject: str, columns: Iterable[str]) -> pd.DataFrame:
+    """A subject may have several lines, if they agree."""
+    subjects, found = sheet.text(subject), {}
+    gender = next((column for column in _GENDER_COLUMNS if column in sheet), None)
+    for column in (column for column in columns if column in sheet):
+        values = sheet.text(column, required=False)
+        values = values.mask(values.str.lower().isin(_UNKNOWN))
+        if column == gender:
+            values = values.str.lower().replace(_GENDERS)
+        by_subject = values.groupby(subjects).first()
+        sheet.refuse(column, values.notna() & (values != subjects.map(by_subject)), "differs from its subject's above")
+        if by_subject.notna().any():
+            found["gender" if column == gender else column] = by_subject
+    return pd.DataFrame(found, dtype="str")
+
+
+def for_subjects(table: pd.DataFrame, subjects: pd.Index) -> pd.DataFrame:
+    """A row for each of them."""
+    found = matches(subjects, table.index)
+    return table.reindex([found.get(subject) for subject in subjects]).set_axis(subjects)
+
+
+def matches(names: pd.Index, among: pd.Index) -> dict[str, str]:
+    """Each name's counterpart. Case and leading zeros, which spreadsheets change, count only to tell two apart."""
+    own, others = _by_loose_name(names), _by_loose_name(among)
+    loose = {own[key]: others[key] for key in own.keys() & others.keys()}
+    return loose | {name: name for name in names.intersection(among)}
+
+
+def _by_loose_name(names: pd.Index) -> dict[str, str]:
+    """Without those that share one."""
+    counts = Counter(map(_loosely, names))
+    return {_loosely(name): name for name in names if counts[_loosely(name)] == 1}
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold().lstrip("0")

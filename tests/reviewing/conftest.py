@@ -1,0 +1,50 @@
+import contextlib
+import re
+import shutil
+
+import pytest
+
+from tests.kit import need, started, wait_for
+
+
+@pytest.fixture(scope="session")
+def reviewing():
+    """Starts a review, and gives its process and address."""
+    need(shutil.which("mongod"), "mongod is not on PATH")
+
+    @contextlib.contextmanager
+    def start(run, *options, port=0):
+        log = run.with_suffix(".log")
+        with (
+            log.open("w") as output,
+            started("curate.review", run, "--no-browser", "--port", port, *options, stdout=output) as review,
+        ):
+            wait_for(lambda: "ears to review" in log.read_text() or review.poll() is not None)
+            assert review.poll() is None, log.read_text()
+            yield review, re.search(r"review at (\S+)", log.read_text())[1]
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    need(shutil.which("chromium"), "chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """It may reach nothing but the review, and its scripts may not fail."""
+    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}), []
+    page.set_default_timeout(30_000)
+    page.route(
+        lambda address: not address.startswith(("http://127.0.0.1:", "blob:", "data:")),
+        lambda route: (faults.append(route.request.url), route.abort()),
+    )
+    page.on("pageerror", lambda error: "/plugins/" in error.stack and faults.append(error.stack))
+    yield page
+    page.close()
+    assert faults == []
