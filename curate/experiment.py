@@ -16,11 +16,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         if settings.check:
             for trial in plan(settings)[1]:
-                print(f"{trial.cell}, seed {trial.seed}: {trial.train.backbone} at {trial.train.size}")
+                model = f"{trial.train.backbone} at {trial.train.size}" if trial.train else trial.verify.model[0]
+                print(f"{trial.cell}, seed {trial.seed}: {model}")
         else:
             print(
                 run_experiment(settings).to_string(),
-                "\n\n* not cross-dataset. All trials:",
+                "\n\n* not cross-dataset; ? not known to be. All trials:",
                 settings.folder / "trials.csv",
             )
 

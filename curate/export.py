@@ -12,12 +12,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         from curate.options import parse
 
         settings = parse(ExportSettings, "export", argv, positional=["run"])
+        from curate.ear_sets.resolving import name_and_place
         from curate.engine.exporting import export
         from curate.runs.funnel import warnings
-        from curate.runs.record import DecidedRecord
+        from curate.runs.run import Run
 
-        count, info = export(settings)
-        print(f"Wrote {count:,} ears to {settings.out}", *warnings(DecidedRecord.model_validate(info)), sep="\n")
+        count, _ = export(settings)
+        runs = [Run(name_and_place(spec)[1]) for spec in settings.run]
+        found = [f"{run}: " * (len(runs) > 1) + line for run in runs for line in warnings(run.decided())]
+        print(f"Wrote {count:,} ears to {settings.out}", *found, sep="\n")
 
     return run_command(work)
 

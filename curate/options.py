@@ -135,8 +135,12 @@ def _item_type(annotation: Any) -> tuple[Any, bool]:
 
 
 def _help(field: FieldInfo, usual: Any) -> str:
-    has_default = not field.is_required() and not field.default_factory and field.default not in (None, (), [])
-    defaults = [str(field.default)] if has_default else []
+    has_default = not field.is_required() and not field.default_factory and field.default not in (None, (), [], "")
+    defaults = (
+        [" ".join(map(str, field.default)) if isinstance(field.default, tuple) else str(field.default)]
+        if has_default
+        else []
+    )
     if usual is not None and usual != field.default:
         defaults = [str(usual), *(f"with --config: {default}" for default in defaults or ["none"])]
     return (field.description or "") + (f" (default: {'; '.join(defaults)})" if defaults else "")

@@ -1,4 +1,4 @@
-"""`curate verify`: score a recogniser on benchmarks."""
+"""`curate verify`: score recognisers on benchmarks, and compare them."""
 
 import sys
 from collections.abc import Sequence
@@ -12,10 +12,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         from curate.options import parse
 
         settings = parse(VerifySettings, "verify", argv, positional=["model"])
-        from curate.evaluation.verification import summary, verify
+        from curate.evaluation.summary import summary
+        from curate.evaluation.verification import verify_in_full
+        from curate.files.location import printable
 
-        print(summary(verify(settings)))
-        print("Results:", settings.out_folder)
+        print(summary(verify_in_full(settings)))
+        print("Results:", printable(str(settings.out_folder)))
 
     return run_command(work)
 

@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -31,6 +32,14 @@ PHOTOS = 8 * PHOTOS_EACH
 def need(condition, reason):
     if not condition:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def outside(program, *arguments, **options):
+    """Run someone else's program, which must succeed. Returns what it printed."""
+    need(shutil.which(program), f"{program} is not on the PATH; .ci/run shows how to install it")
+    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 def curate(command, *arguments, status=0):

@@ -34,7 +34,18 @@ def test_the_run_exports_its_release_and_is_left_as_it_was(old_run, tmp_path):
         stored = pd.read_csv(STORED / "release" / name)
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "release" / name)[stored.columns], stored)
     assert "Wrote 20 ears" in curate("export", old_run, "--format", "imagefolder", "--out", tmp_path / "crops")
-    assert files_of(old_run) == files_of(STORED / "run")
+    (old_run / "released.parquet").unlink()
+    assert files_of(old_run) | {".lock": b""} == files_of(STORED / "run") | {".lock": b""}
+
+
+def test_its_release_can_be_the_earlier_one_and_be_verified(old_run, old_photos, tmp_path):
+    assert "version 2. No ear differs" in curate(
+        "export", old_run, "--since", STORED / "release", "--out", tmp_path / "2"
+    )
+    curate("build", "--out", old_run, "--filter-only", "--workers", 1, "--seed", 5)
+    assert "No ear differs" in curate("export", old_run, "--since", STORED / "release", "--out", tmp_path / "3")
+    verify = ("verify", "shipped-small", "--dataset", STORED / "release", "--root", old_photos, "--out", tmp_path / "v")
+    assert "two subjects at least; it has 1" in curate(*verify, status=2)
 
 
 def test_it_opens_with_the_later_columns_empty(old_run):

@@ -9,6 +9,7 @@ import pytest
 from curate import EarModel, find_ears
 from curate.__main__ import COMMANDS
 from curate.curation.columns import REASONS
+from curate.engine.export_settings import ExportSettings
 from curate.engine.settings import BuildSettings
 from curate.nets import zoo
 from curate.options import read_recipe, validate
@@ -49,6 +50,8 @@ def test_every_recipe_is_valid(path):
         assert validate(FitSettings, recipe | {"kind": kind, "out": "unused"}).kind == kind
         if kind != "quality" and recipe.get("backend") != "detectron2":
             assert list(zoo.create(kind, recipe.get("backbone", "mobilenet")).parameters())
+    elif "authors" in recipe:
+        assert validate(ExportSettings, recipe | {"run": "unused", "out": "unused"}).licence == "CC-BY-NC-4.0"
     elif "source" in recipe:
         cleaning = dict.fromkeys(["ownership", "duplicates", "identity"], path.stem != "vggface-ear")
         assert validate(BuildSettings, recipe).rules == BuildSettings(**cleaning).rules
@@ -141,7 +144,8 @@ def test_the_wheel_builds_compares_and_trains_offline_outside_the_clone(tmp_path
         "curate_annotations",
     }
     for name in (
-        "reviewing/plugins/decisions/fiftyone.yml",
+        "reviewing/plugins/review/fiftyone.yml",
+        "runs/report/sorting.js",
         "exports/dataset_card.md",
         "evaluation/report.html",
         "py.typed",

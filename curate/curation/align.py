@@ -28,6 +28,11 @@ class Alignment:
         pairs[:3] -= corner
         return cls(*map(tuple, pairs.tolist()))
 
+    @classmethod
+    def unturned(cls, height: int, width: int) -> "Alignment":
+        """The one that leaves a crop of this size as it is."""
+        return cls((width / 2, 0), (width / 2, height), (width / 2, height / 2), (width, height))
+
     @property
     def angle(self) -> float:
         """Degrees from upright, counter-clockwise on screen positive."""
@@ -40,7 +45,7 @@ def align(logits: np.ndarray, height: int, width: int) -> Alignment:
     columns, rows = max(1, round(width * scale)), max(1, round(height * scale))
     mask = ear_mask(logits, rows, columns)
     if np.count_nonzero(mask) < CHORDS:
-        return Alignment((width / 2, 0), (width / 2, height), (width / 2, height / 2), (width, height))
+        return Alignment.unturned(height, width)
     pixel = np.array([width / columns, height / rows])
     top, bottom = ((end + 0.5) * pixel for end in long_axis(mask))
     down = (bottom - top) / np.linalg.norm(bottom - top)

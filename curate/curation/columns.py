@@ -16,6 +16,7 @@ REASONS = {
     "same_person": "a person of another split",
 }
 BEYOND_A_DECISION = ("excluded", "same_person")  # reasons that keeping an ear does not lift
+QUALITY_BANDS = (0, 0.2, 0.4, 0.6, 0.8, 1)
 BOX = ["x", "y", "x2", "y2"]
 FACE = ["face_x", "face_y", "face_width", "face_height"]
 HEAD = ["head_x", "head_y", "head_gap", "head_lead"]

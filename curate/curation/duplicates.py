@@ -185,14 +185,19 @@ def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return labels
 
 
-def worse_copies(photos: pd.DataFrame, usable_ears: np.ndarray) -> np.ndarray:
-    """Whether each photo loses to a copy of the same subject with more usable ears, pixels or bytes."""
+def worse_copies(photos: pd.DataFrame, usable_ears: np.ndarray, is_released: np.ndarray) -> np.ndarray:
+    """Whether each photo loses to a copy of its subject that is released, or has more usable ears, pixels or bytes."""
     copies = photos.loc[
         photos.copy_group.notna(), ["copy_group", "folder", "file_img", "split", "width", "height", "bytes"]
     ]
-    copies = copies.assign(ears=usable_ears[copies.index], area=copies.width.astype(float) * copies.height)
-    ranked = copies.sort_values(
-        ["ears", "area", "bytes", "file_img", "split"], ascending=[False, False, False, True, True]
+    merits = {
+        "is_released": is_released[copies.index],
+        "ears": usable_ears[copies.index],
+        "area": copies.width.astype(float) * copies.height,
+        "bytes": copies.bytes,
+    }
+    ranked = copies.assign(**merits).sort_values(
+        [*merits, "file_img", "split"], ascending=[False] * len(merits) + [True, True]
     )
     worse = np.zeros(len(photos), bool)
     worse[ranked.index[ranked.duplicated(["copy_group", "folder"])]] = True

@@ -12,7 +12,7 @@ BORDERLINE = 0.15  # of the ear score, either side of its threshold
 _DOUBT_REACH = 0.2  # of the ear score from its threshold, at which no doubt is left
 _FLAGGED_DOUBT = 0.9
 _MOST_OTHER_DOUBT = 0.99  # 1 is for the suspects of the test split
-NO_DECISIONS = pd.DataFrame(columns=["decision", "side"], index=pd.Index([], dtype=int))
+NO_DECISIONS = pd.DataFrame(columns=["decision", "side", "decided"], index=pd.Index([], dtype=int))
 
 
 def verdicts(
@@ -21,7 +21,7 @@ def verdicts(
     """The verdict columns that follow from an ear and its photo. `standing` holds reviewers' decisions, by ear row.
 
     `failed` has a bit for each of `REASONS`. With `as_released`, the ears come from a release, whose filters have been
-    applied already.
+    applied already. An ear that the run has itself `released` is not dropped for what other photos have brought.
     """
     photo = ears.photo.to_numpy()
     keep, reject, reviewed = (np.zeros(len(ears), bool) for _ in range(3))
@@ -32,16 +32,16 @@ def verdicts(
 
     automatic, owner_doubtful = ({}, np.zeros(len(ears), bool)) if as_released else _automatic(ears, photos, rules)
     if rules.identity and not as_released:  # a test set that a recogniser has cleaned is easier than life
-        automatic["identity"] = identity.is_stranger(ears) & for_training
+        automatic["identity"] = identity.is_stranger(ears) & for_training & ~_marked(ears, "passed_identity")
     binding = {"excluded": photos.excluded.to_numpy(bool)[photo], "review": reject}
     if not as_released:
-        binding["conflict"] = _in_conflict(photo, photos, standing)
+        binding["conflict"] = _in_conflict(photo, photos, standing, _marked(ears, "released"))
         binding["same_person"] = photos.person_elsewhere.to_numpy(bool)[photo]
     failures = {name: failed & ~keep for name, failed in automatic.items()} | binding
     reasons = _first_failures(failures)
     kept, conflicting = reasons.isna(), reasons == "conflict"
 
-    suspected = ears.doubtful_as_released.to_numpy() if as_released else identity.is_doubtful(ears) & rules.identity
+    suspected = ears.doubtful_as_released.to_numpy() if as_released else _suspected(ears) & rules.identity
     identity_doubtful = suspected & kept & ~keep
     doubt = _doubt(ears, rules, failures, kept, flagged=owner_doubtful | conflicting | identity_doubtful)
     doubt *= ~reviewed | conflicting | identity_doubtful
@@ -62,6 +62,17 @@ def verdicts(
 
 def failed_rules(bits: int) -> list[str]:
     return [name for place, name in enumerate(REASONS) if bits >> place & 1]
+
+
+def _marked(ears: pd.DataFrame, mark: str) -> np.ndarray:
+    """One of the columns that say what has been released, which ears outside a run do not have."""
+    return ears[mark].to_numpy() if mark in ears else np.zeros(len(ears), bool)
+
+
+def _suspected(ears: pd.DataFrame) -> np.ndarray:
+    """Scores shift with every new photo, so a released ear's mark changes only on clear evidence."""
+    as_released = _marked(ears, "doubtful_as_released") | identity.is_stranger(ears)
+    return np.where(_marked(ears, "passed_identity"), as_released, identity.is_doubtful(ears))
 
 
 def _as_bits(failures: dict[str, np.ndarray]) -> np.ndarray:
@@ -94,17 +105,24 @@ def _doubt(
     return np.maximum.reduce([near_threshold, unsure_side, _FLAGGED_DOUBT * flagged]).clip(0, _MOST_OTHER_DOUBT)
 
 
-def _in_conflict(photo: np.ndarray, photos: pd.DataFrame, standing: pd.DataFrame) -> np.ndarray:
+def _in_conflict(photo: np.ndarray, photos: pd.DataFrame, standing: pd.DataFrame, released: np.ndarray) -> np.ndarray:
     """The ears of a picture that is filed under two subjects or splits: it has a wrong label, or leaks.
 
-    A reviewer frees an ear by keeping it. If they keep copies in two splits, only the split kept last is freed.
+    A reviewer frees an ear by keeping it. If they keep copies in two splits, only the split kept last is freed. An ear
+    that was released before its copies came counts as kept first.
     """
     conflict = photos.copy_elsewhere.to_numpy(bool)[photo]
+    if not conflict.any():
+        return conflict
+
+    def copies(rows: np.ndarray) -> pd.DataFrame:
+        return photos[["copy_group", "split", "folder"]].take(photo[rows]).set_axis(rows)
+
+    earlier = copies(np.flatnonzero(conflict & released))
+    is_alone = (earlier.groupby("copy_group")[["split", "folder"]].transform("nunique") == 1).all(axis=1)
     kept = standing[(standing.decision == "keep") & conflict[standing.index]]
-    if len(kept):
-        rows = kept.sort_values("decided").index
-        copies = photos[["copy_group", "split"]].take(photo[rows]).set_axis(rows)
-        conflict[rows[copies.split == copies.groupby("copy_group").split.transform("last")]] = False
+    freed = pd.concat([earlier[is_alone], copies(kept.sort_values("decided").index.to_numpy())])
+    conflict[freed.index[freed.split == freed.groupby("copy_group").split.transform("last")]] = False
     return conflict
 
 
@@ -123,5 +141,7 @@ def _automatic(ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules) -> tuple[
     failures["owner"] = stranger
     if rules.duplicates:
         usable = np.bincount(ears.photo, ~np.logical_or.reduce(list(failures.values())), len(photos))
-        failures["duplicate"] = duplicates.worse_copies(photos, usable)[ears.photo]
+        has_passed = _marked(ears, "passed_duplicates")
+        is_released = np.bincount(ears.photo, _marked(ears, "released"), len(photos)) > 0
+        failures["duplicate"] = duplicates.worse_copies(photos, usable, is_released)[ears.photo] & ~has_passed
     return failures, doubtful

@@ -10,7 +10,12 @@ Box = tuple[int, int, int, int]
 
 def overlaps(first: np.ndarray, second: np.ndarray, over: Literal["union", "smaller"] = "union") -> np.ndarray:
     """The shared area of each of `first` with each of `second`, over their union or the smaller box."""
-    a, b = np.asarray(first, float).reshape(-1, 1, 4), np.asarray(second, float).reshape(1, -1, 4)
+    return paired_overlaps(np.reshape(first, (-1, 1, 4)), np.reshape(second, (1, -1, 4)), over)
+
+
+def paired_overlaps(first: np.ndarray, second: np.ndarray, over: Literal["union", "smaller"] = "union") -> np.ndarray:
+    """Likewise, of each box with the one in its own place."""
+    a, b = np.asarray(first, float), np.asarray(second, float)
     shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
     area_a, area_b = (a[..., 2:] - a[..., :2]).prod(-1), (b[..., 2:] - b[..., :2]).prod(-1)
     whole = area_a + area_b - shared if over == "union" else np.minimum(area_a, area_b)

@@ -96,19 +96,23 @@ def homes(photos: pd.DataFrame) -> pd.Series:
     return places.groupby(photos.folder).min().map(dict(enumerate(_SPLITS))).astype("str")
 
 
-def held_back(pairs: pd.DataFrame, homes: pd.Series, undecided_too: bool) -> list[str]:
-    """The subjects who are, or may be, someone of an earlier split. `pairs` has `subject`, `other` and `decision`."""
-    places = homes.map({split: place for place, split in enumerate(_SPLITS)}).astype(float)
-    firsts = first_names(pairs)
+def held_back(pairs: pd.DataFrame, homes: pd.Series, undecided_too: bool, released: Collection[str] = ()) -> list[str]:
+    """The subjects who are, or may be, someone of an earlier split. `pairs` has `subject`, `other` and `decision`.
+
+    A `released` subject comes before any other, and only a reviewer's decision parts two of them.
+    """
+    count, firsts = len(_SPLITS), first_names(pairs)
+    places = homes.dropna().map({split: place for place, split in enumerate(_SPLITS)}).astype(int)
     people = places.index.to_series().map(lambda subject: firsts.get(subject, subject))
-    known_places = places.groupby(people).min()
-    earliest = known_places.to_dict()
+    ranks = (places + count * ~places.index.isin(list(released))).groupby(people).min().to_dict()
+    outranked = set()
     for pair in pairs[(pairs.decision == "") & undecided_too].itertuples():
-        one, other = (firsts.get(subject, subject) for subject in (pair.subject, pair.other))
-        if one in earliest and other in earliest:
-            earliest[one] = np.fmin(earliest[one], known_places[other])
-            earliest[other] = np.fmin(earliest[other], known_places[one])
-    return sorted(places.index[places > people.map(earliest).astype(float)])
+        ends = [firsts.get(subject, subject) for subject in (pair.subject, pair.other)]
+        if all(person in ranks for person in ends):
+            first, second = sorted(ends, key=ranks.__getitem__)
+            if ranks[second] >= count and ranks[first] % count != ranks[second] % count:
+                outranked.add(second)
+    return sorted(places.index[(places != people.map(ranks).astype(int) % count) | people.isin(list(outranked))])
 
 
 def first_names(pairs: pd.DataFrame, among: Collection[str] | None = None) -> dict[str, str]:

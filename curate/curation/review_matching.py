@@ -1,10 +1,10 @@
 """Apply the reviewers' decisions to the ears as they are now."""
 
-import numpy as np
 import pandas as pd
 
 from curate.curation import duplicates
 from curate.curation.columns import BOX
+from curate.curation.geometry import paired_overlaps
 
 MIN_OVERLAP = 0.5
 _SAME_PICTURE = 24  # differing bits of the perceptual hash, as after saving a photo again
@@ -25,9 +25,7 @@ def match_decisions(lines: pd.DataFrame, ears: pd.DataFrame, photos: pd.DataFram
     )
     by_name = named[~named.line.isin(by_id.line)].merge(candidates, on=["folder", "file_img"], suffixes=("", "_now"))
     pairs = pd.concat([by_id, by_name], ignore_index=True)
-    then, now = pairs[BOX].to_numpy(float), pairs[[f"{name}_now" for name in BOX]].to_numpy(float)
-    shared = (np.minimum(then[:, 2:], now[:, 2:]) - np.maximum(then[:, :2], now[:, :2])).clip(0).prod(1)
-    pairs["overlap"] = shared / ((then[:, 2:] - then[:, :2]).prod(1) + (now[:, 2:] - now[:, :2]).prod(1) - shared)
+    pairs["overlap"] = paired_overlaps(pairs[BOX].to_numpy(), pairs[[f"{name}_now" for name in BOX]].to_numpy())
     decided, present = map(duplicates.as_words, (pairs.perceptual_hash, photos.perceptual_hash.take(pairs.photo)))
     same_picture = duplicates.distance(decided, present, mirrored=False) <= _SAME_PICTURE
     pairs = pairs[same_picture & (pairs.overlap >= MIN_OVERLAP)]

@@ -1,10 +1,17 @@
 """The rules that turn measurements into verdicts. The filters' and the selection's defaults are the paper's."""
 
+import re
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from curate.options import Settings
+
+# What the selection reads, and the filters do not.
+SELECTING = {
+    *("min_train_ears", "min_train_photos", "train_subjects", "train_ears"),
+    *("min_test_ears", "min_test_photos", "test_subjects", "test_ears", "balance"),
+}
 
 
 class Rules(Settings):
@@ -27,19 +34,33 @@ class Rules(Settings):
     identity: bool = True
     """Act on whose an ear seems to be: drop or mark ears unlike their subject's, and keep one person in one split."""
     min_train_ears: int = Field(250, ge=1)
-    """Kept ears that a train subject needs for the final release."""
+    """Kept ears that a train subject needs for the final release; 2 unless the source is vggface2."""
+    min_train_photos: int = Field(2, ge=1)
+    """Photos with a kept ear that a train subject needs."""
     train_subjects: int = Field(600, ge=0)
-    """Train subjects in the final release: those most varied in ear size and ratio."""
+    """The most train subjects in the final release: those most varied in ear size and ratio."""
+    train_ears: int = Field(0, ge=0)
+    """The most ears of each train subject in the final release, or 0 for all; 100 unless the source is vggface2."""
     min_test_ears: int = Field(150, ge=1)
-    """Kept ears that a test subject needs for the final release."""
+    """Kept ears that a test subject needs for the final release; 2 unless the source is vggface2."""
+    min_test_photos: int = Field(2, ge=1)
+    """Photos with a kept ear that a test subject needs."""
     test_subjects: int = Field(60, ge=0)
-    """Test subjects in the final release, mixed by gender."""
+    """The most test subjects in the final release, mixed by gender."""
     test_ears: int = Field(150, ge=1)
-    """The most ears of each test subject in the final release."""
+    """The most ears of each test subject in the final release; 10 unless the source is vggface2."""
+    balance: str = ""
+    """An attribute, such as gender, whose values get equally many subjects and ears in the final release; or none."""
     test_share: float = Field(0.1, ge=0, le=1)
     """The share of subjects that goes to the test split when the source has no splits."""
     seed: int = Field(0, ge=0)
     """Seeds the splits and the selection."""
+
+    @field_validator("balance")
+    @classmethod
+    def _as_a_column(cls, name: str) -> str:
+        column = re.sub(r"[\s-]+", "_", name.strip().lower())
+        return {"none": "", "sex": "gender"}.get(column, column)
 
     @model_validator(mode="after")
     def _ratios_in_order(self) -> Self:

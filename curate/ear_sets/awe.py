@@ -8,7 +8,9 @@ from curate.ear_sets.folders import Listed, read_folders
 from curate.errors import InputError
 from curate.text import read_text
 
-AWE_SUBJECTS, AWEX_SUBJECTS = 100, 220
+AWE_SUBJECTS = 100
+# The symmetry paper counts 220 added subjects. The VGGFace-Ear paper counts the 246 of the whole extension.
+AWEX_SUBJECTS, AWEX_ALL_SUBJECTS = 220, 246
 
 
 def read_awe(root: Path) -> Listed:
@@ -34,7 +36,7 @@ def read_awe(root: Path) -> Listed:
 def read_awex(root: Path) -> Listed:
     """The added subjects only, if the folder holds AWE's too."""
     rows = list(read_awe(root))
-    whole = len({row["subject"] for row in rows}) > AWEX_SUBJECTS
+    whole = len({row["subject"] for row in rows}) > AWEX_ALL_SUBJECTS
     yield from (row for row in rows if not (whole and is_awe_subject(row["subject"])))
 
 

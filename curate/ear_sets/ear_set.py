@@ -1,7 +1,9 @@
 """One view of labelled ear crops, from a run or from files, for training and verification."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,13 @@ from curate.runs.ear_crops import alignment_of
 from curate.runs.run import Run
 
 _BATCH, _BATCH_PIXELS = 64, 16_000_000
+
+
+class Crop(NamedTuple):
+    row: int
+    bare: np.ndarray
+    alignment: Alignment | None
+    with_margin: np.ndarray | None
 
 
 @dataclass
@@ -43,7 +52,8 @@ class EarSet:
 
     - `identity`: a label for the subject that is the same in any set.
     - `person`: the same, but by name where that is known.
-    - `picture`: the same for ears from one photo.
+    - `photo`: the same for ears from one photo.
+    - `picture`: likewise, and in any set.
     """
 
     name: str
@@ -53,6 +63,8 @@ class EarSet:
     aligner: str | None = None  # the digest of the aligner behind a run's stored alignments
     test_subjects: list[str] = field(default_factory=list)  # of a run
     public_names: list[str] = field(default_factory=list)  # the public face sets that it is named after
+    folder: Path | None = None  # of a set of files, or its manifest
+    cut: Callable[["EarSet"], Iterator[Crop]] | None = None  # for ears that are neither a run's nor files
     failures: dict[int, str] = field(default_factory=dict)  # by row, filled in while reading
 
     @property
@@ -76,16 +88,30 @@ class EarSet:
     def subset(self, rows: list[int]) -> "EarSet":
         return replace(self, table=self.table.loc[rows], failures={})
 
-    def _crops(self) -> Iterator[tuple[int, np.ndarray, Alignment | None, np.ndarray | None]]:
-        if self.run:
+    def _crops(self) -> Iterator[Crop]:
+        if self.cut:
+            yield from self.cut(self)
+        elif self.run:
             for ear, png in shards.crops(self.run, self.table):
                 stored = crops.from_png(png)
-                yield ear.Index, crops.bare(stored, ear.height, ear.width), alignment_of(ear), stored
-            return
-        for row, path in self.table.path.items():
+                yield Crop(ear.Index, crops.bare(stored, ear.height, ear.width), alignment_of(ear), stored)
+        else:
+            yield from self._from_files()
+
+    def _from_files(self) -> Iterator[Crop]:
+        for ear in self.table.itertuples():
             try:
-                yield row, read_pixels(path), None, None
+                pixels = read_pixels(ear.file)
             except UnreadableError as error:
-                self.failures[row] = error.status
+                self.failures[ear.Index] = error.status
             except OSError as error:
-                self.failures[row] = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
+                self.failures[ear.Index] = "missing" if isinstance(error, FileNotFoundError) else "unreadable"
+            else:
+                yield Crop(ear.Index, pixels, _as_exported(ear, pixels) if self.aligner else None, None)
+
+
+def _as_exported(ear: Any, pixels: np.ndarray) -> Alignment | None:
+    """A crop's stored alignment, unless it has been resized since."""
+    if ear.is_upright is True:
+        return Alignment.unturned(*pixels.shape[:2])
+    return alignment_of(ear) if pixels.shape[:2] == (ear.height, ear.width) else None

@@ -1,6 +1,7 @@
 """EarVN1.0."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -25,8 +26,8 @@ def earvn_part(train: bool) -> Callable[[Path], Listed]:
     """The VGGFace-Ear paper's 60/40 split of each subject's images; which image goes where is our own draw."""
 
     def read(root: Path) -> Listed:
-        table = pd.DataFrame(list(read_earvn(root)), columns=["path", "subject", "gender"])
-        draw = table.path.map(lambda path: hashlib.sha256(Path(path).name.encode()).hexdigest())
+        table = pd.DataFrame(list(read_earvn(root)), columns=["path", "subject", "gender"], dtype=object)
+        draw = table.path.map(lambda path: hashlib.sha256(os.fsencode(Path(path).name)).hexdigest())
         share = draw.groupby(table.subject).rank(pct=True)
         yield from table[(share <= _TRAIN_SHARE) == train].to_dict("records")
 

@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from curate.ear_sets import exported
 from curate.ear_sets.ami import read_ami
-from curate.ear_sets.awe import AWE_SUBJECTS, AWEX_SUBJECTS, read_awe, read_awex
+from curate.ear_sets.awe import AWE_SUBJECTS, AWEX_ALL_SUBJECTS, AWEX_SUBJECTS, read_awe, read_awex
 from curate.ear_sets.earvn import earvn_part, read_earvn
 from curate.ear_sets.folders import Listed, folder_below, read_folders
 from curate.ear_sets.iitd import read_iitd
 from curate.ear_sets.manifest import read_manifest
 from curate.ear_sets.uerc import find_uerc_2023, read_uerc_2019, read_uerc_2023
 from curate.errors import InputError
+from curate.files.location import printable
 
 COLUMNS = ["path", "subject", "side", "gender", "ethnicity", "role", "split"]
 log = logging.getLogger(__name__)
@@ -30,11 +32,12 @@ class Counts(NamedTuple):
 
 PUBLISHED = {
     "awe": [Counts(1000, AWE_SUBJECTS)],
-    "awex": [Counts(2200, AWEX_SUBJECTS)],
+    "awex": [Counts(2200, AWEX_SUBJECTS), Counts(3104, AWEX_ALL_SUBJECTS)],
     "ami": [Counts(700, 100)],
     "earvn": [Counts(28_412, 164)],
     "iitd": [Counts(793, 221)],
-    "uerc": [Counts(9500, 3540), Counts(1800, 180)],
+    "uerc": [Counts(1800, 180)],
+    "uerc-all": [Counts(9500, 3540)],
     "uerc2023": [Counts(248_655, 1310)],
 }
 
@@ -48,20 +51,30 @@ def read_set(kind: str, root: Path, training: bool = False, labelled: bool = Tru
         rows = read_manifest(root, labelled)
     elif public := find_uerc_2023(root, named=kind == "uerc"):
         kind, rows = "uerc2023", read_uerc_2023(public, training)
+    elif kind == "uerc-all":
+        rows = read_uerc_2019(root, training, with_distractors=True)
     elif kind == "uerc" or (kind not in _READERS and folder_below(root, "test dataset")):
-        kind, rows = "uerc", read_uerc_2019(root, training)
+        kind, rows = "uerc", read_uerc_2019(root, training, with_distractors=False)
     else:
         rows = _READERS.get(kind, read_folders)(root)
-    table = pd.DataFrame(list(rows), columns=COLUMNS).astype("str")
+    table = _as_table(rows)
     if table.empty:
         raise InputError(f"no {kind} images in {root}; docs/verify.md shows the layouts")
     if not root.is_file() and not (training and kind.startswith("uerc")):
         _compare_with_published(kind, root, table)
-    table = _sides_from_subjects(table)
+    table = exported.with_metadata(_sides_from_subjects(table))
     if not labelled and table.subject.nunique() < 2:
         table["subject"] = table.path
-    family = kind.removesuffix("-train").removesuffix("-test")
+    family = kind.removesuffix("-train").removesuffix("-test").removesuffix("-all")
     return family if family in (*_READERS, "uerc", "uerc2023", "wput") else "folder", table
+
+
+def _as_table(rows: Listed) -> pd.DataFrame:
+    """A name that is not UTF-8 is written with escapes in `path`. `file` is what opens it."""
+    listed = list(rows)
+    shown = [row | {name: printable(row[name]) for name in ("path", "subject")} for row in listed]
+    table = pd.DataFrame(shown, columns=COLUMNS).astype("str")
+    return table.assign(file=pd.Series([row["path"] for row in listed], dtype=object), photo=table.path)
 
 
 def _sides_from_subjects(table: pd.DataFrame) -> pd.DataFrame:

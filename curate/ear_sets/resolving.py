@@ -14,6 +14,7 @@ from curate.ear_sets.ear_set import EarSet
 from curate.ear_sets.people import identities, people
 from curate.errors import InputError
 from curate.runs.opening import open_run
+from curate.runs.record import RunRecord
 from curate.runs.run import EARS, IMAGES, INFO
 
 log = logging.getLogger(__name__)
@@ -34,21 +35,42 @@ def open_set(spec: str, split: Split, final: bool = False, labelled: bool = True
     """
     if split not in get_args(Split):
         raise InputError(f"the split is one of {', '.join(get_args(Split))}, not {split!r}")
-    named = None if Path(spec).exists() else _NAMED.fullmatch(spec)
-    name, where = (named[1], named[2]) if named else ("folder", spec)
+    given, where = name_and_place(spec)
+    name = given or "folder"
     if "://" in where or (Path(where).expanduser() / INFO).is_file():
         return _of_run(name, where, split, final)
     root = Path(where).expanduser().resolve()
+    if (root / "automatic").is_dir() and (root / "SHA256SUMS").is_file():
+        raise InputError(f"{where} is a release, which holds no pixels; rebuild it with the command in its README.md")
     family, table = reading.read_set(name, root, training=split == "train", labelled=labelled)
     if family == "uerc" and split == "all":
-        parts = [reading.read_set(name, root, training=True, labelled=labelled)[1], table]
+        parts = [reading.read_set("uerc-all", root, training, labelled)[1] for training in (True, False)]
         table = pd.concat(parts).drop_duplicates("path", ignore_index=True)
     elif family == "uerc" and split == "val":
         raise InputError(f"{where} is UERC, which has no val split")
     origin = family if family != "folder" else _origin(root.as_posix())
     test_subjects = _only_in_test(table.subject, table.split)
-    table = _with_people(_of_split(table, split, where).assign(picture=table.path), origin)
-    return EarSet(name, origin, table, test_subjects=test_subjects, public_names=_public_names(name, root.name))
+    table = with_people(_of_split(table, split, where).assign(picture=table.photo), origin)
+    return EarSet(name, origin, table, None, _aligner(table), test_subjects, public_sets(name, root.name), root)
+
+
+def name_and_place(spec: str) -> tuple[str | None, str]:
+    named = None if Path(spec).exists() else _NAMED.fullmatch(spec)
+    return (named[1], named[2]) if named else (None, spec)
+
+
+def origin_of(record: RunRecord) -> str:
+    return origin_of_photos(record.source, record.root)
+
+
+def origin_of_photos(source: str, root: str | None) -> str:
+    return "vggface2" if source == "vggface2" else _origin(root or source)
+
+
+def _aligner(table: pd.DataFrame) -> str | None:
+    """Of an export's crops, if they all have the same."""
+    digests = table.aligner.dropna().unique() if "aligner" in table else []
+    return digests[0] if len(digests) == 1 else None
 
 
 def _only_in_test(subjects: pd.Series, splits: pd.Series) -> list[str]:
@@ -70,13 +92,13 @@ def _of_split(table: pd.DataFrame, split: Split, where: str) -> pd.DataFrame:
     return chosen
 
 
-def _public_names(*names: str) -> list[str]:
+def public_sets(*names: str) -> list[str]:
     """Their subjects are numbers, or their crops cut anew, so their names are what shows them to be the same sets."""
     words = re.findall("[a-z]+", " ".join(names).lower())
     return [name for name in _PUBLIC_FACE_SETS if name in words]
 
 
-def _with_people(table: pd.DataFrame, origin: str) -> pd.DataFrame:
+def with_people(table: pd.DataFrame, origin: str) -> pd.DataFrame:
     table = table.assign(identity=identities(table.subject, origin))
     return table.assign(person=people(table, names={}))
 
@@ -94,7 +116,7 @@ def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
     if ears.empty:
         raise InputError(f"{run} has no {flag} ear in its {split} split; see --test-share of curate build")
     photos = run.frame(IMAGES, ["gender", "content_hash"]).take(ears.photo).set_axis(ears.index)
-    origin = "vggface2" if record.source == "vggface2" else _origin(record.root or record.source)
+    origin = origin_of(record)
     table = ears.assign(
         path=ears.folder + "/" + ears.file_img + "#" + ears.ear_id,
         picture=photos.content_hash,
@@ -103,10 +125,8 @@ def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
         ethnicity=ears.folder.map(run.attributes().get("ethnicity", {})),
         role=None,
     )
-    public_names = _public_names(name, (record.root or "").rpartition("/")[2])
-    return EarSet(
-        name, origin, _with_people(table, origin), run, record.weights["aligner"], test_subjects, public_names
-    )
+    public_names = public_sets(name, (record.root or "").rpartition("/")[2])
+    return EarSet(name, origin, with_people(table, origin), run, record.weights["aligner"], test_subjects, public_names)
 
 
 def _origin(root: str) -> str:

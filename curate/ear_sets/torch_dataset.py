@@ -37,7 +37,7 @@ class EarDataset(Dataset[tuple[Any, int]]):
         self.aligned, self.size, self.transform = aligned, size, transform
         self._ears = open_set(str(source), split, final)
         listed = self._ears.table
-        self._rows = listed.index if self._ears.run else listed.index[listed.path.map(lambda path: Path(path).exists())]
+        self._rows = listed.index if self._ears.run else listed.index[listed.file.map(lambda path: Path(path).exists())]
         self.table = listed.loc[self._rows, ["path", "subject", "side", "gender"]].reset_index(drop=True)
         subjects, self.targets = np.unique(self.table.subject.to_numpy(str), return_inverse=True)
         self.classes: list[str] = subjects.tolist()

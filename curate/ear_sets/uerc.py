@@ -13,14 +13,22 @@ from curate.files.spreadsheet import read_sheet
 
 log = logging.getLogger(__name__)
 
+_MAIN_SUBJECTS = 180  # of the test part. The others are there to test a larger gallery
 
-def read_uerc_2019(root: Path, training: bool) -> Listed:
+
+def read_uerc_2019(root: Path, training: bool, with_distractors: bool) -> Listed:
     """UERC 2017 has the same layout. `root` may also be one part itself."""
     wanted, other = ("train dataset", "test dataset") if training else ("test dataset", "train dataset")
     part = folder_below(root, wanted)
     if part is None and folder_below(root, other):
         raise InputError(f"{root} has UERC's {other}, but not its {wanted}")
-    return read_awe(part or root)
+    rows = list(read_awe(part or root))
+    subjects = sorted({row["subject"] for row in rows}, key=lambda subject: (len(subject), subject))
+    if training or with_distractors or len(subjects) <= _MAIN_SUBJECTS:
+        return iter(rows)
+    log.info(f"{root}: taking the first {_MAIN_SUBJECTS} subjects, as UERC's tables do; the name uerc-all takes all")
+    main = set(subjects[:_MAIN_SUBJECTS])
+    return (row for row in rows if row["subject"] in main)
 
 
 def find_uerc_2023(root: Path, named: bool) -> Path | None:

@@ -8,17 +8,27 @@ from typing import Any
 
 import pandas as pd
 
-from curate.engine import embedding, measuring, source_changes
+from curate.curation.settings import Rules
+from curate.engine import embedding, measuring, rebuilding, source_changes
 from curate.engine.job import Job, cut_shards
 from curate.engine.planning import Plan, check_models_can_run, plan_build
 from curate.engine.progress import BuildProgress
 from curate.engine.remembering import remembered
 from curate.engine.settings import BuildSettings
-from curate.errors import CurateError, InputError
-from curate.exports.release_reading import Release
+from curate.errors import InputError
 from curate.inference.embedder import shipped_digest
 from curate.inference.models import Boxes, ModelChoice
-from curate.runs import attributes, decisions, ear_copies, embeddings, exclusion_file, gathering, same_person, shards
+from curate.runs import (
+    attributes,
+    decisions,
+    ear_copies,
+    embeddings,
+    exclusion_file,
+    gathering,
+    released,
+    same_person,
+    shards,
+)
 from curate.runs.exclusion_list import ExclusionList
 from curate.runs.lock import locked
 from curate.runs.record import DecidedRecord, LastBuild, RunRecord, State
@@ -31,7 +41,6 @@ from curate.version import __version__
 log = logging.getLogger(__name__)
 
 _MEASURING_OPTIONS = {"search_size", "limit", "subject_pattern", "detector", "ear_classifier", "side", "aligner"}
-_WHY_MISSING = "check --root and --source, and that no spreadsheet has changed names such as 007"
 
 
 def build(settings: BuildSettings) -> dict[str, Any]:
@@ -52,15 +61,27 @@ def _filter_again(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) 
             log.warning(f"--{name.replace('_', '-')} has no effect with --filter-only, which measures nothing")
         rules = remembered(settings, record).rules
         is_embedded = record.embedder == shipped_digest()
-        if settings.attributes or not is_embedded:  # a bad line is refused before these write, or take hours
+        if settings.attributes or settings.balance or settings.forget_releases or not is_embedded:
+            # What is wrong is refused before these write, or take hours.
             photos = run.frame(IMAGES, ["folder", "file_img"])
             ExclusionList.read(run, record, photos, to_exclude)
-            attributes.add(run, attributes.read_given(settings.attributes, photos.folder))
+            described = attributes.read_given(settings.attributes, photos.folder)
+            attributes.check_known(run, described, rules.balance)
+            attributes.add(run, described)
+        _heed_releases(run, record, rules, settings.forget_releases)
         if is_embedded:
             return decide(run, record.replace(rules=rules), to_exclude)
         record = decide(run, record.replace(embedder=None))
         _embed_stored_crops(run, record, settings)
         return _decide_afresh(run, record.replace(rules=rules, embedder=shipped_digest(), lookalikes=None), to_exclude)
+
+
+def _heed_releases(run: Run, earlier: RunRecord, rules: Rules, forget: bool) -> None:
+    draws_anew = (rules.seed, rules.test_share) != (earlier.rules.seed, earlier.rules.test_share)
+    if forget and run.exists(released.FILE):
+        released.Released.read(run).forgotten().write(run)
+    elif draws_anew and (subjects := released.Released.read(run).splits):
+        log.warning(f"{len(subjects):,} released subjects keep their split; --forget-releases draws them anew too")
 
 
 def _embed_stored_crops(run: Run, record: RunRecord, settings: BuildSettings) -> None:
@@ -91,7 +112,7 @@ def _build_whole(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -
         outcome = _measure(run, plan, photos)
         decided = _finish(run, plan, record, outcome, tables)
     if plan.release and not settings.limit:
-        _check_rebuilt(plan.release, decided)
+        rebuilding.check(run, plan.release, decided, plan.settings.accept_missing)
     source_changes.check_access(run, plan.source)
     return decided
 
@@ -105,9 +126,7 @@ def _photos(plan: Plan, tables: VGGFace2Tables) -> Iterator[PhotoFile]:
     files = itertools.islice(release.attach(files) if release else files, plan.settings.limit)
     first = next(files, None)
     if first is None and release:
-        raise InputError(
-            f"none of the release's photos, such as {release.missing()[0]}, is in {source.root}; {_WHY_MISSING}"
-        )
+        raise release.none_in(source.root)
     if first is None:
         raise InputError(f"no photos in {source.root}; it should hold a folder of photos per person")
     return itertools.chain([first], files)
@@ -123,6 +142,7 @@ def _begin(run: Run, plan: Plan, to_exclude: Sequence[str]) -> RunRecord:
     attributes.add(run, plan.attributes)
     record = plan.exclusions.remember(run, plan.record)
     run.write_record(record)
+    _heed_releases(run, plan.earlier or record, record.rules, plan.settings.forget_releases)
     run.fs.makedirs(run.join(shards.FOLDER), exist_ok=True)
     return record
 
@@ -183,13 +203,3 @@ def _finish(
     decided = decided.replace(last_build=last_build)
     run.write_record(decided)
     return decided
-
-
-def _check_rebuilt(release: Release, record: DecidedRecord) -> None:
-    if missing := release.missing():
-        raise CurateError(f"the run lacks {len(missing)} of the release's photos, such as {missing[0]}; {_WHY_MISSING}")
-    if unreadable := record.funnel["unreadable"]:
-        counts = ", ".join(f"{count} {status}" for status, count in unreadable.items())
-        raise CurateError(
-            f"the run lacks the ears of photos that are not as released ({counts}); images.parquet names them"
-        )

@@ -1,44 +1,91 @@
-"""Export a run."""
+"""Export one or more runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from curate.engine import releasing
 from curate.engine.export_settings import ExportSettings
 from curate.errors import CurateError, InputError
-from curate.exports import export_folder
+from curate.exports import combining, export_folder, versions
 from curate.exports.coco import write_coco
+from curate.exports.contents import Part
 from curate.exports.imagefolder import write_imagefolder
-from curate.exports.release_writing import write_release
+from curate.exports.release_folder import CHECKSUMS, ReleaseFolder, is_release
+from curate.exports.sheets import write_sheets
 from curate.exports.webdataset import write_webdataset
-from curate.runs.opening import open_run
-from curate.runs.run import Run
+from curate.files.spreadsheet import as_csv
+from curate.runs.run import EARS
+
+LEFT_OUT = "left_out.csv"
 
 
 def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
-    """Write the export, and return the number of ears in it and the run's `run.json`."""
-    if settings.format in ("csv", "coco") and (settings.aligned or settings.classes != "subject"):
-        raise InputError("--aligned and --classes are for the formats imagefolder and webdataset")
+    """Write the export, and return the number of ears in it and the first run's `run.json`."""
     out = settings.out.expanduser().resolve()
     export_folder.check_replaceable(out)
-    run = open_run(settings.run)
-    record = run.decided()
-    problem = record.selection["problem"]
-    if settings.final and problem:
-        raise InputError(f"{run} has no final release: {problem}")
-    if (out / "final").is_dir() and (problem or settings.format != "csv"):
-        cause = f"{run} has none: {problem}" if problem else f"{settings.format} has none"
-        raise InputError(f"{settings.out} holds a final release, which would be lost as {cause}; choose another --out")
+    if is_release(out) and settings.format != "csv" and not settings.replace:
+        raise _would_replace(settings, "which would be lost")
+    since = ReleaseFolder.open(settings.since) if settings.since else None
+    parts = combining.open_parts(settings.run)
+    for part in parts if settings.final else ():
+        if problem := part.record.selection["problem"]:
+            raise InputError(f"{part.run} has no final release: {problem}")
+    count = _release(parts, settings, since, out) if settings.format == "csv" else _other(parts, settings, out)
+    return count, parts[0].run.decided().as_json()
+
+
+def _release(parts: list[Part], settings: ExportSettings, since: ReleaseFolder | None, out: Path) -> int:
+    earlier = releasing.Earlier(since, since.ears()) if since else None
+    parts = combining.combine(versions.adopt(parts, earlier.folder, earlier.ears) if earlier else parts)
     with export_folder.replacing(out) as staged:
-        count = _write(run, settings, staged)
-        if run.record() != record:
-            raise CurateError(f"{run} changed during the export; run it again")
-    return count, record.as_json()
+        _list_left_out(parts, staged)
+        written = releasing.write_release(parts, settings, earlier, staged)
+        is_other = is_release(out) and (out / CHECKSUMS).read_bytes() != (staged / CHECKSUMS).read_bytes()
+        if is_other and not settings.replace:
+            raise _would_replace(settings, "with other content")
+        _check_unchanged(parts)
+        del earlier
+        for part in parts:
+            versions.remember(part, written.info, since.info if since else None, written.folds)
+    releasing.announce(written, settings)
+    return written.ears
 
 
-def _write(run: Run, settings: ExportSettings, folder: Path) -> int:
-    if settings.format == "csv":
-        return write_release(run, folder)
-    if settings.format == "coco":
-        return write_coco(run, folder, settings.final)
-    write_crops = write_imagefolder if settings.format == "imagefolder" else write_webdataset
-    return write_crops(run, folder, settings.final, settings.aligned, settings.classes)
+def _other(parts: list[Part], settings: ExportSettings, out: Path) -> int:
+    parts = combining.combine(parts)
+    with export_folder.replacing(out) as staged:
+        _list_left_out(parts, staged)
+        if settings.format == "coco":
+            count = write_coco(parts, staged, settings.final)
+        elif settings.format == "sheets":
+            count = write_sheets(parts, staged, settings.final, settings.aligned)
+        else:
+            write_crops = write_imagefolder if settings.format == "imagefolder" else write_webdataset
+            count = write_crops(parts, staged, settings.final, settings.aligned, settings.classes)
+        _check_unchanged(parts)
+    return count
+
+
+def _would_replace(settings: ExportSettings, detail: str) -> InputError:
+    kind = "a final release" if (settings.out.expanduser() / "final").is_dir() else "a release"
+    return InputError(f"{settings.out} holds {kind}, {detail}; choose another --out, or give --replace")
+
+
+def _check_unchanged(parts: Sequence[Part]) -> None:
+    for part in parts:
+        if part.run.record() != part.record:
+            raise CurateError(f"{part.run} changed during the export; run it again")
+
+
+def _list_left_out(parts: Sequence[Part], out: Path) -> None:
+    """The ears that gave way to another run's. Whoever asked to be removed is not named."""
+    lines = [
+        part.run.rows(EARS, listed.index, ["ear_id", "folder", "file_img"]).assign(run=part.name).join(listed)
+        for part in parts
+        if len(listed := part.left_out[part.left_out.reason != "excluded"])
+    ]
+    if lines:
+        (out / LEFT_OUT).write_bytes(as_csv(pd.concat(lines).sort_values(["run", "folder", "file_img", "ear_id"])))

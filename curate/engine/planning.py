@@ -13,7 +13,7 @@ from curate.engine import source_changes
 from curate.engine.remembering import earlier_reading, remembered
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
-from curate.exports.release_reading import Release
+from curate.exports.release_reading import Release, read_lists
 from curate.files import outputs
 from curate.files.location import Location
 from curate.inference.embedder import shipped_digest
@@ -60,7 +60,7 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     reading = earlier_reading(run, earlier, has_tables)
     source = Source(settings.source, settings.root_url, reading, settings.subject_pattern)
     has_moved = earlier is not None and _has_moved(run, earlier, source, settings)
-    release = Release(settings.annotations) if settings.annotations else None
+    release = Release(read_lists(settings.annotations, settings.released_run)) if settings.annotations else None
 
     # The first pass through an archive is the one that measures it, unless its names are needed sooner.
     needs_names = has_tables or bool(to_exclude or settings.attributes) or run.exists(exclusion_file.FILE)
@@ -72,6 +72,7 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     if survey and len(survey.photos):
         source_changes.log_subjects(survey.photos, is_whole=True)
     described = attributes.read_given(settings.attributes, survey.photos.folder if survey else None)
+    attributes.check_known(run, described, settings.balance)
     files = int((survey.photos.bytes[: settings.limit] >= 0).sum()) if survey else None
     return Plan(settings, earlier, record, has_tables, source, release, exclusions, described, files)
 

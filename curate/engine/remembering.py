@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from curate.curation.settings import Rules
-from curate.engine.settings import RULES_FOR_CROPS, BuildSettings
+from curate.engine.settings import RULES_BY_SOURCE, BuildSettings
 from curate.files.location import Location
 from curate.options import validate
 from curate.runs import migration
@@ -19,7 +19,7 @@ def remembered(settings: BuildSettings, record: RunRecord | None) -> BuildSettin
     """`settings`, with what the run has stored wherever they are silent."""
     given = {name: getattr(settings, name) for name in settings.model_fields_set} | {"out": settings.out_url}
     source = given.get("source") or (record.source if record else settings.meant_source)
-    baseline: dict[str, Any] = validate(Rules, RULES_FOR_CROPS if source == "crops" else {}).model_dump()
+    baseline: dict[str, Any] = validate(Rules, RULES_BY_SOURCE[source]).model_dump()
     baseline["source"] = source
     if record is None:
         return validate(BuildSettings, baseline | given)
@@ -51,4 +51,4 @@ def _is_still_at_its_root(settings: BuildSettings, record: RunRecord) -> bool:
 def _log_changes(before: Rules, after: Rules) -> None:
     for name, value in after:
         if value != getattr(before, name):
-            log.info(f"--{name.replace('_', '-')} changes from {getattr(before, name)} to {value}")
+            log.info(f"--{name.replace('_', '-')} changes from {getattr(before, name)!r} to {value!r}")

@@ -11,8 +11,16 @@ from curate.inference.settings import SearchSize
 from curate.options import Settings
 from curate.sources import MANIFEST_SUFFIXES
 
+# The paper's minimums would leave nobody in most other sets, where a few subjects have far more ears than the rest.
+_FOR_SMALL_SETS = {"min_train_ears": 2, "min_test_ears": 2, "train_ears": 100, "test_ears": 10}
 # Someone has already taken each image for an ear, and may have cut it loosely.
-RULES_FOR_CROPS = {"min_ear_score": 0.05, "min_mask": 0.0}
+_FOR_CROPS = {"min_ear_score": 0.05, "min_mask": 0.0}
+RULES_BY_SOURCE: dict[str, dict[str, Any]] = {
+    "vggface2": {},
+    "folder": _FOR_SMALL_SETS,
+    "demo": _FOR_SMALL_SETS,
+    "crops": _FOR_SMALL_SETS | _FOR_CROPS,
+}
 
 
 class Slurm(Settings):
@@ -45,12 +53,16 @@ class _Inputs(Settings):
     """Apply the rules to a finished run without looking at the photos for changes."""
     reset_rules: bool = False
     """Start from the default rules, search sizes and models instead of those that the run has stored."""
+    forget_releases: bool = False
+    """Draw the splits and the selection as if the run had never been released."""
     accept_missing: bool = False
     """Go on though the source has lost more than a few of the run's photos, or has moved subjects between splits."""
     exclude: tuple[Path, ...] = ()
     """A file of subjects and photos to take out of the run for good."""
     annotations: tuple[Path, ...] = ()
     """A release CSV: cut its ears out of the photos instead of detecting. Repeatable."""
+    released_run: str | None = None
+    """Where the release was made from several runs: the one whose photos these are."""
     search_size: tuple[SearchSize, ...] = ()
     """A long side at which the search of a photo begins. Repeatable (default: the detector's own)."""
     runtime: Literal["onnx", "torch"] = "onnx"

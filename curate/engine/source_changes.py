@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from curate.curation.selection import assign_splits, moved_subjects
 from curate.curation.settings import Rules
+from curate.curation.splits import assign_splits, moved_subjects
 from curate.engine.measuring import was_refused
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
 from curate.files.pixels import is_note
+from curate.runs.released import Released
 from curate.runs.run import IMAGES, Run
 from curate.sources.layouts import WHOLE_FOLDER
 from curate.sources.photos import PhotoFile, Source
@@ -62,7 +63,9 @@ def check_photos(run: Run, now: pd.DataFrame, settings: BuildSettings, moved: bo
 def check_splits(run: Run, now: pd.DataFrame, tables: VGGFace2Tables, stored: Rules) -> None:
     """Refuse a source that would put a subject into another split under the same rules."""
     subjects = now[["folder", "split"]].drop_duplicates(ignore_index=True)
-    subjects["split"] = assign_splits(subjects.assign(source_split=tables.splits(subjects)), stored)
+    subjects["split"] = assign_splits(
+        subjects.assign(source_split=tables.splits(subjects)), stored, Released.read(run).splits
+    )
     if len(moved := moved_subjects(run.frame(IMAGES, ["folder", "split"]), subjects)):
         raise InputError(
             f"the source would put {moved.folder.nunique():,} subjects of {run} into another split, such as "

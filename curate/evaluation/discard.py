@@ -1,6 +1,6 @@
 """Error versus discard: how far false non-matches fall as the ears that a measure thinks worst are left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -35,7 +35,8 @@ class JudgedPairs:
         threshold = np.quantile(scores[~is_genuine], 1 - FMR, method="higher")
         return cls(first[is_genuine], second[is_genuine], scores[is_genuine] <= threshold)
 
-    def fnmr(self, measure: np.ndarray, shares: Sequence[float]) -> list[float]:
-        """After discarding each of these shares of the ears. The threshold stays."""
+    def fnmr(self, measure: np.ndarray, shares: Iterable[float], least_pairs: int = 1) -> list[float]:
+        """After discarding each of these shares of the ears; NaN where too few pairs are left. The threshold stays."""
         remaining = (survivors(measure, share) for share in shares)
-        return [float(self.is_missed[remains[self.first] & remains[self.second]].mean()) for remains in remaining]
+        outcomes = (self.is_missed[remains[self.first] & remains[self.second]] for remains in remaining)
+        return [float(missed.mean()) if len(missed) >= least_pairs else np.nan for missed in outcomes]

@@ -1,6 +1,7 @@
 """A trained recogniser, ready to embed and compare ears."""
 
 import itertools
+import json
 import logging
 import os
 import re
@@ -29,13 +30,22 @@ from curate.nets.folder import SHIPPED, ModelFolder
 from curate.nets.recogniser import Recogniser
 from curate.nets.weights import load_weights
 
+ONNX_NOTE = "earcurate"  # the key under which an exported graph says how its input is prepared
 _BATCH = 256  # ears held at once
+
+
+def torch_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise InputError(f"the device is auto, cpu, cuda or cuda:N, not {device!r}")
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError("PyTorch sees no CUDA device; use --device cpu")
+    return device.replace("auto", "cuda" if torch.cuda.is_available() else "cpu")
 
 
 class MirroredEmbedding(nn.Module):
     """uint8 (batch, height, width, 3) RGB to normalise(f(crop) + f(mirrored crop))."""
 
-    def __init__(self, net: Recogniser) -> None:
+    def __init__(self, net: nn.Module) -> None:
         super().__init__()
         self.net = net
 
@@ -63,22 +73,18 @@ class EarModel:
         architecture = Architecture.from_config(config)
         if feature_layer and architecture.backbone not in VGGS:
             raise InputError("--feature-layer is for vgg16 and vggear models")
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-            raise InputError(f"the device is auto, cpu, cuda or cuda:N, not {device!r}")
-        if device.startswith("cuda") and not torch.cuda.is_available():
-            raise InputError("PyTorch sees no CUDA device; use --device cpu")
+        where = torch_device(device)
         self.net = Recogniser(replace(architecture, feature_layer=feature_layer or architecture.feature_layer))
         load_weights(self.net, self.folder)
         self.size, self.padding = architecture.size, config["padding"]
         self.aligned = config["aligned"] if align is None else align
-        aligner = self.folder.path / "aligner" if config["aligned"] else None
-        self.aligner = load_aligner(aligner) if self.aligned else None
-        self.aligner_digest = ModelFolder.open(aligner, "aligner").digest()
-        on_gpu = device != "cpu" and torch.cuda.is_available()
+        self.aligner_folder = ModelFolder.open(self.folder.path / "aligner" if config["aligned"] else None, "aligner")
+        self.aligner = load_aligner(self.aligner_folder.path) if self.aligned else None
+        self.aligner_digest = self.aligner_folder.digest()
         self._network: Network = (
             CompiledEmbedding(self.folder)
-            if has_graph(self.folder) and not on_gpu and not feature_layer
-            else EagerNetwork(MirroredEmbedding(self.net), device.replace("auto", "cuda") if on_gpu else "cpu")
+            if has_graph(self.folder) and where == "cpu" and not feature_layer
+            else EagerNetwork(MirroredEmbedding(self.net), where)
         )
 
     def embed(self, ears: Iterable[ImageLike | Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
@@ -117,4 +123,5 @@ class EarModel:
         assert program is not None
         for node in program.model.graph:
             node.metadata_props.clear()  # stack traces, with this machine's paths
+        program.model.metadata_props[ONNX_NOTE] = json.dumps({"aligned": self.aligned, "padding": self.padding})
         program.save(path)

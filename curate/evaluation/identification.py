@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from curate.evaluation.intervals import clusters_of
+
 PROTOCOLS = ("same_side", "opposite_side", "all")
-MAX_CLUSTERS = 200
 _BLOCK = 2**23  # scores at once
 _WORST = 8
 
@@ -20,7 +21,19 @@ class Pair(NamedTuple):
 
 class Genuine(NamedTuple):
     scores: np.ndarray
-    clusters: np.ndarray
+    first: np.ndarray  # rows
+    second: np.ndarray
+
+
+class Ranks(NamedTuple):
+    """By ear, under one protocol."""
+
+    ranks: np.ndarray  # 0 for an ear that is no probe, or has no mate
+    candidates: np.ndarray  # the subjects that it is ranked among
+    subjects: int  # of the whole set
+
+    def of(self, rows: np.ndarray) -> "Ranks":
+        return Ranks(self.ranks[rows], self.candidates[rows], self.subjects)
 
 
 @dataclass
@@ -30,12 +43,12 @@ class SortedEars:
     embeddings: np.ndarray
     subjects: np.ndarray
     left: np.ndarray
+    photos: np.ndarray  # a subject's ears with the same number are from one photo, and are no pair
 
     def __post_init__(self) -> None:
         self.count = int(self.subjects.max()) + 1
-        # With many subjects, groups of them are resampled together, which bounds the memory.
-        self.clusters = min(self.count, MAX_CLUSTERS)
-        self.cluster = (self.subjects * self.clusters // self.count).astype(np.int32)
+        self.cluster = clusters_of(self.subjects)
+        self.clusters = int(self.cluster.max()) + 1
         self.first_left = int((~self.left).sum())
         self.starts = np.flatnonzero(np.diff(self.subjects + self.count * self.left, prepend=-1))  # of a subject's side
 
@@ -48,7 +61,7 @@ class SortedEars:
 
 @dataclass
 class Identification:
-    ranks: dict[str, np.ndarray]  # by protocol; 0 for an ear that is no probe, or has no mate
+    ranks: dict[str, Ranks]  # by protocol
     genuine: list[Genuine]  # of same-side pairs, then of opposite-side ones
     worst_genuine: list[Pair]  # worst first
     worst_impostor: list[Pair]
@@ -56,44 +69,40 @@ class Identification:
 
 def identify(ears: SortedEars, is_probe: np.ndarray | None) -> Identification:
     """All against all, unless `is_probe` parts the probes from the gallery."""
-    ranks = {protocol: np.zeros(len(ears.subjects), int) for protocol in PROTOCOLS}
-    same_side, opposite_side = ([Genuine(np.zeros(0, np.float32), np.zeros(0, np.int32))] for _ in range(2))
+    ranks = {name: Ranks(np.zeros_like(ears.cluster), np.zeros_like(ears.cluster), ears.count) for name in PROTOCOLS}
+    same_side, opposite_side = ([Genuine(np.zeros(0, np.float32), *np.zeros((2, 0), np.int32))] for _ in range(2))
     lowest: list[Pair] = []
     highest: list[Pair] = []
     for start, end in ears.blocks():
         scores = ears.embeddings[start:end] @ ears.embeddings.T
-        same_subject = ears.subjects[start:end, None] == ears.subjects
+        rows, mates = (each.astype(np.int32) for each in np.nonzero(ears.subjects[start:end, None] == ears.subjects))
+        shares_its_photo = ears.photos[rows + start] == ears.photos[mates]  # as each ear does with itself
 
-        first, second = _each_pair_once(same_subject, start)
-        genuine, is_opposite = scores[first - start, second], ears.left[second] != ears.left[start]
-        same_side.append(Genuine(genuine[~is_opposite], ears.cluster[second[~is_opposite]]))
-        opposite_side.append(Genuine(genuine[is_opposite], ears.cluster[second[is_opposite]]))
-        lowest += [Pair(float(genuine[pair]), first[pair], second[pair]) for pair in np.argsort(genuine)[:_WORST]]
+        is_a_pair = (mates > rows + start) & ~shares_its_photo
+        genuine = Genuine(scores[rows[is_a_pair], mates[is_a_pair]], rows[is_a_pair] + start, mates[is_a_pair])
+        is_opposite = ears.left[genuine.second] != ears.left[start]
+        same_side.append(Genuine(*(each[~is_opposite] for each in genuine)))
+        opposite_side.append(Genuine(*(each[is_opposite] for each in genuine)))
+        lowest += [Pair(*(each[pair].item() for each in genuine)) for pair in np.argsort(genuine.scores)[:_WORST]]
 
-        np.fill_diagonal(scores[:, start:end], -np.inf)  # no ear is its own mate
-        for protocol, found in _ranks(ears, scores, start, is_probe).items():
-            ranks[protocol][start:end] = found
+        scores[rows[shares_its_photo], mates[shares_its_photo]] = -np.inf
+        for protocol, (found, candidates) in _ranks(ears, scores, start, is_probe).items():
+            ranks[protocol].ranks[start:end], ranks[protocol].candidates[start:end] = found, candidates
 
-        scores[same_subject] = -np.inf
-        highest += _nearest_impostors(scores, start)
-    distinct = {(pair.first, pair.second): pair for pair in highest}.values()
+        scores[rows, mates] = -np.inf
+        highest += _highest_impostors(scores, start)
     return Identification(
         ranks,
         genuine=[Genuine(*map(np.concatenate, zip(*parts, strict=True))) for parts in (same_side, opposite_side)],
         worst_genuine=sorted(lowest)[:_WORST],
-        worst_impostor=sorted(distinct, reverse=True)[:_WORST],
+        worst_impostor=sorted({pair[1:]: pair for pair in highest}.values(), reverse=True)[:_WORST],
     )
 
 
-def _each_pair_once(is_pair: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, in the whole set, of the pairs of a block that begins at `start`."""
-    first, second = np.nonzero(is_pair)
-    is_forward = second > first + start
-    return first[is_forward] + start, second[is_forward]
-
-
-def _ranks(ears: SortedEars, scores: np.ndarray, start: int, is_probe: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Subjects rank by their best match. A tie counts against the probe."""
+def _ranks(
+    ears: SortedEars, scores: np.ndarray, start: int, is_probe: np.ndarray | None
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each probe's rank and number of candidates. Subjects rank by their best match. A tie counts against the probe."""
     rows, block = np.arange(len(scores)), slice(start, start + len(scores))
     gallery = scores if is_probe is None else np.where(is_probe, -np.inf, scores)
     best = np.full((2, len(scores), ears.count), -np.inf, np.float32)  # by side, probe and subject
@@ -104,13 +113,17 @@ def _ranks(ears: SortedEars, scores: np.ndarray, start: int, is_probe: np.ndarra
     for protocol, matches in zip(PROTOCOLS, (best[own_side], best[1 - own_side], best.max(0)), strict=True):
         mate = matches[rows, ears.subjects[block]]
         counts = np.isfinite(mate) & (True if is_probe is None else is_probe[block])
-        ranks[protocol] = (matches >= mate[:, None]).sum(1) * counts
+        ranks[protocol] = (matches >= mate[:, None]).sum(1) * counts, np.isfinite(matches).sum(1)
     return ranks
 
 
-def _nearest_impostors(scores: np.ndarray, start: int) -> list[Pair]:
+def _highest_impostors(scores: np.ndarray, start: int) -> list[Pair]:
     """Genuine pairs have a score of -inf here. A pair may come twice, once from each of its ears."""
-    nearest = scores.argmax(1)
-    best = scores[np.arange(len(scores)), nearest]
-    rows = [row for row in np.argsort(-best)[: 2 * _WORST] if np.isfinite(best[row])]
-    return [Pair(float(best[row]), *sorted((row + start, nearest[row]))) for row in rows]
+    rows = np.argsort(-scores.max(axis=1))[: 2 * _WORST]  # the highest scores lie in these, and several may in one
+    cells = np.argsort(-scores[rows], axis=None)[: 2 * _WORST]
+    places, others = np.unravel_index(cells, (len(rows), scores.shape[1]))
+    return [
+        Pair(float(scores[row, other]), *sorted((int(row) + start, int(other))))
+        for row, other in zip(rows[places], others, strict=True)
+        if np.isfinite(scores[row, other])
+    ]

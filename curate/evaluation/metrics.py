@@ -87,13 +87,29 @@ def of_scores(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, float]:
     return figures(curve_of(*tallies), tallies[0].moments, tallies[1].moments)
 
 
-def of_histograms(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, float]:
-    """The same figures from counts in equal bins; scores in one bin tie."""
-    powers = np.arange(len(genuine), dtype=float) ** np.arange(3)[:, None]
-    fnmr, passed = (
-        np.append(0, np.cumsum(counts, dtype=float)) / counts.sum(dtype=float) for counts in (genuine, impostor)
-    )
-    return figures(Curve(1 - passed, fnmr), powers @ genuine, powers @ impostor)
+def of_histograms(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, np.ndarray]:
+    """The same figures for each row of counts in equal bins, within which scores lie evenly. NaN for no counts."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shares = [counts / counts.sum(axis=1, keepdims=True, dtype=float) for counts in (genuine, impostor)]
+        fnmr, rejected = (np.pad(np.cumsum(each, axis=1), ((0, 0), (1, 0))) for each in shares)
+        centres = np.arange(genuine.shape[1])
+        means = [each @ centres for each in shares]
+        variances = [each @ centres**2 - mean**2 for each, mean in zip(shares, means, strict=True)]
+        values = (
+            1 - np.trapezoid(1 - rejected, fnmr, axis=1),
+            _where_reached(fnmr + rejected, 1, fnmr),
+            _where_reached(rejected, 1 - 0.01, fnmr),
+            _where_reached(rejected, 1 - 0.001, fnmr),
+            (means[0] - means[1]) / np.sqrt(np.mean(variances, axis=0).clip(1e-24)),
+        )
+    return dict(zip(METRICS, values, strict=True))
+
+
+def _where_reached(rising: np.ndarray, level: float, values: np.ndarray) -> np.ndarray:
+    """In each row, the value at the point where `rising` first reaches `level`."""
+    rows, after = np.arange(len(rising)), (rising >= level - 1e-12).argmax(axis=1)
+    part = (level - rising[rows, after - 1]) / (rising[rows, after] - rising[rows, after - 1])
+    return values[rows, after - 1] + part * (values[rows, after] - values[rows, after - 1])
 
 
 def cmc(ranks: np.ndarray, subjects: int) -> np.ndarray:

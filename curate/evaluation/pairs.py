@@ -1,16 +1,19 @@
 """Score every pair of a set in blocks, under the same-side, opposite-side and all-pairs protocols."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from curate.errors import InputError
-from curate.evaluation import metrics
-from curate.evaluation.identification import PROTOCOLS, Genuine, Pair, SortedEars, identify
+from curate.evaluation import intervals, metrics
+from curate.evaluation.discard import JudgedPairs
+from curate.evaluation.identification import PROTOCOLS, Genuine, Pair, Ranks, SortedEars, identify
 from curate.evaluation.metrics import Curve, Tally
 
 MAX_EARS, MAX_GENUINE = 300_000, 40_000_000
-BINS, RESAMPLES = 512, 200
+BINS = 512
+RANK_FIGURES = ("rank_1", "rank_5", "aucmc", "aucmc_trapezoid")
+_CURVE_POINTS = 400
 _KINDS_OF_PAIR = ((0,), (1,), (0, 1))  # by protocol: 0 for same-side pairs, 1 for opposite-side ones
 _SPAN_SAMPLE = 500  # ears
 _SPAN_MARGINS = (0.02, 1e-3)  # below the lowest score seen, and above 1
@@ -21,6 +24,12 @@ class Result:
     """One protocol. `figures` has no metrics when there is no genuine or no impostor pair."""
 
     figures: dict[str, float]
+    draws: dict[str, np.ndarray] = field(default_factory=dict)  # each figure, for each resampling of the subjects
+    pair_draws: dict[str, np.ndarray] = field(default_factory=dict)  # and of the impostor pairs of subjects
+    subjects: int = 0  # with a genuine pair
+    probed_subjects: int = 0
+    candidates: int = 0  # the subjects that the median probe is ranked among
+    note: str = ""
     curve: Curve | None = None
     cmc: np.ndarray | None = None
     histograms: np.ndarray | None = None  # genuine and impostor counts in BINS bins between `span`
@@ -30,9 +39,10 @@ class Result:
 @dataclass
 class Scores:
     results: dict[str, Result]
-    # worst first
-    worst_genuine: list[Pair] = field(default_factory=list)
-    worst_impostor: list[Pair] = field(default_factory=list)
+    ranks: dict[str, Ranks]
+    judged: JudgedPairs | None  # the genuine same-side pairs
+    worst_genuine: list[Pair]  # worst first
+    worst_impostor: list[Pair]
 
 
 def check_size(subjects: np.ndarray) -> None:
@@ -48,35 +58,38 @@ def score_pairs(
     subjects: np.ndarray,
     left: np.ndarray,
     is_probe: np.ndarray | None = None,
-    resamples: int = RESAMPLES,
+    resamples: int = intervals.RESAMPLES,
+    photos: np.ndarray | None = None,
 ) -> Scores:
-    """Cosine scores of unit-length embeddings. Identification is all against all, unless `is_probe` names probes."""
+    """Cosine scores of unit-length embeddings. Identification is all against all, unless `is_probe` names probes.
+
+    Two ears of a subject with the same number in `photos` are never compared.
+    """
     check_size(subjects)
     codes = np.unique(subjects, return_inverse=True)[1]
     order = np.lexsort((codes, left))
-    ears = SortedEars(np.ascontiguousarray(embeddings[order], np.float32), codes[order], left[order].astype(bool))
+    vectors, in_photos = np.ascontiguousarray(embeddings[order], np.float32), order if photos is None else photos[order]
+    ears = SortedEars(vectors, codes[order], left[order].astype(bool), in_photos)
     found = identify(ears, None if is_probe is None else is_probe[order])
     thresholds = np.unique(np.concatenate([genuine.scores for genuine in found.genuine]))
     span = _span(ears, thresholds)
     impostors, impostor_bins = _tally_impostors(ears, thresholds, span)
     genuines = [Tally(thresholds).add(genuine.scores) for genuine in found.genuine]
-    weights = _resampled_clusters(ears.clusters, resamples)
-    drawn = [
-        _drawn_histograms(genuine, impostor, weights, span)
-        for genuine, impostor in zip(found.genuine, impostor_bins, strict=True)
-    ]
+    drawn = _drawn_histograms(ears, found.genuine, impostor_bins, span, resamples)
+    ranks = {protocol: each.of(np.argsort(order)) for protocol, each in found.ranks.items()}
     results = {}
     for protocol, kinds in zip(PROTOCOLS, _KINDS_OF_PAIR, strict=True):
         tallies = [sum((each[kind] for kind in kinds[1:]), each[kinds[0]]) for each in (genuines, impostors)]
-        result = _verification(tallies[0], tallies[1], np.sum([drawn[kind] for kind in kinds], 0))
-        result.span = span
-        _add_identification(result, found.ranks[protocol], ears, weights)
-        results[protocol] = result
+        result = _verification(tallies[0], tallies[1], drawn[list(kinds)].sum(axis=0))
+        with_a_pair = np.unique(np.concatenate([ears.subjects[found.genuine[kind].first] for kind in kinds]))
+        result = replace(result, span=span, subjects=len(with_a_pair))
+        results[protocol] = with_ranks(result, ranks[protocol], codes, resamples)
 
     def as_given(pairs: list[Pair]) -> list[Pair]:
         return [Pair(pair.score, int(order[pair.first]), int(order[pair.second])) for pair in pairs]
 
-    return Scores(results, as_given(found.worst_genuine), as_given(found.worst_impostor))
+    judged = _judged(found.genuine[0], results["same_side"], order)
+    return Scores(results, ranks, judged, as_given(found.worst_genuine), as_given(found.worst_impostor))
 
 
 def _span(ears: SortedEars, genuine_scores: np.ndarray) -> tuple[float, float]:
@@ -86,22 +99,30 @@ def _span(ears: SortedEars, genuine_scores: np.ndarray) -> tuple[float, float]:
     return lowest - _SPAN_MARGINS[0], 1 + _SPAN_MARGINS[1]
 
 
-def _resampled_clusters(clusters: int, resamples: int) -> np.ndarray:
-    """How often each cluster of subjects is in each draw. The first draw is the set as it is."""
-    draws = np.random.default_rng(0).multinomial(clusters, np.full(clusters, 1 / clusters), resamples)
-    return np.vstack([np.ones(clusters), draws]).astype(np.float32)
+def _judged(genuine: Genuine, result: Result, order: np.ndarray) -> JudgedPairs | None:
+    if result.curve is None:
+        return None
+    is_missed = np.zeros(len(genuine.scores), bool)
+    is_missed[np.argsort(genuine.scores)[: round(result.figures["fnmr_at_fmr_1"] * len(is_missed))]] = True
+    rows = order.astype(np.int32)
+    return JudgedPairs(rows[genuine.first], rows[genuine.second], is_missed)
 
 
 def _drawn_histograms(
-    genuine: Genuine, impostor_bins: np.ndarray, weights: np.ndarray, span: tuple[float, float]
+    ears: SortedEars, genuine: list[Genuine], impostor_bins: np.ndarray, span: tuple[float, float], resamples: int
 ) -> np.ndarray:
-    """(draws, 2, BINS): the genuine and the impostor scores of each draw."""
-    clusters = weights.shape[1]
-    cells = genuine.clusters.astype(np.int64) * BINS + _bins(genuine.scores, span)
-    genuine_bins = np.bincount(cells, minlength=clusters * BINS).reshape(-1, BINS)
-    pair_weights = weights[:, :, None] * weights[:, None, :]
-    pair_weights[:, range(clusters), range(clusters)] = weights
-    return np.stack([weights @ genuine_bins, pair_weights.reshape(len(weights), -1) @ impostor_bins], 1)
+    """(kinds of pair, draws, 2, BINS): the genuine and the impostor scores of each draw.
+
+    First comes the set as it is, then the draws of subjects, then those of pairs of subjects.
+    """
+    weights = intervals.resampled(ears.clusters, resamples)
+    of_pairs, of_subjects = intervals.pair_weights(weights), np.vstack([weights, np.ones_like(weights[1:])])
+    drawn = []
+    for pairs, impostors in zip(genuine, impostor_bins, strict=True):
+        cells = ears.cluster[pairs.first].astype(np.int64) * BINS + _bins(pairs.scores, span)
+        genuine_bins = np.bincount(cells, minlength=ears.clusters * BINS).reshape(-1, BINS)
+        drawn.append(np.stack([of_subjects @ genuine_bins.astype(float), of_pairs @ impostors], 1))
+    return np.stack(drawn)
 
 
 def _bins(scores: np.ndarray, span: tuple[float, float]) -> np.ndarray:
@@ -138,34 +159,40 @@ def _verification(genuine: Tally, impostor: Tally, drawn: np.ndarray) -> Result:
         return Result(dict(counts))
     curve = metrics.curve_of(genuine, impostor)
     figures = metrics.figures(curve, genuine.moments, impostor.moments)
-    binned = np.array([list(metrics.of_histograms(*pair).values()) for pair in drawn if pair.sum(1).all()])
-    for name, column in zip(metrics.METRICS, binned.T, strict=True):
-        figures |= _interval(name, column[1:] - column[0] + figures[name])
-    corners = np.unique(
-        np.searchsorted(-curve.fmr, -np.append(1, np.geomspace(1, 1e-7, 700))).clip(max=len(curve.fmr) - 1)
+    binned = metrics.of_histograms(drawn[:, 0], drawn[:, 1])
+    halves = {name: np.split(values[1:] - values[0] + figures[name], 2) for name, values in binned.items()}
+    draws, pair_draws = ({name: both[half] for name, both in halves.items()} for half in (0, 1))
+    return Result(counts | figures, draws, pair_draws, curve=_thinned(curve, counts["impostor"]), histograms=drawn[0])
+
+
+def _thinned(curve: Curve, impostors: int) -> Curve:
+    """For plots: the exact FNMR at FMRs that are evenly spaced on a logarithmic axis, down to one impostor pair."""
+    fmr = np.unique(np.geomspace(1, impostors, _CURVE_POINTS).round())[::-1] / impostors
+    return Curve(fmr, curve.fnmr[np.searchsorted(-curve.fmr, -fmr - 1e-12)])
+
+
+def with_ranks(result: Result, ranked: Ranks, subjects: np.ndarray, resamples: int = intervals.RESAMPLES) -> Result:
+    """With the identification figures of these ears, in place of any that it has. `subjects` are numbered from 0."""
+    is_probe, clusters = ranked.ranks > 0, intervals.clusters_of(subjects)
+    figures = {name: value for name, value in result.figures.items() if name not in RANK_FIGURES}
+    figures["probes"] = int(is_probe.sum())
+    if not is_probe.any():
+        return replace(result, figures=figures, cmc=None, probed_subjects=0, candidates=0)
+    ranks, count, draws = ranked.ranks[is_probe], ranked.subjects, dict(result.draws)
+    weights = intervals.resampled(clusters.max() + 1, resamples)[1:]
+    on_the_curve = count - ranks + 1  # the ranks at which the probe counts as identified
+    credits = (ranks == 1, ranks <= 5, on_the_curve / count, (on_the_curve - (ranks == 1) / 2 - 1 / 2) / count)
+    probes = weights @ np.bincount(clusters[is_probe], minlength=weights.shape[1])
+    for name, credit in zip(RANK_FIGURES, credits, strict=True):
+        figures[name] = float(credit.mean())
+        draws[name] = (
+            weights @ np.bincount(clusters[is_probe], credit, weights.shape[1]) / np.where(probes, probes, np.nan)
+        )
+    return replace(
+        result,
+        figures=figures,
+        draws=draws,
+        cmc=metrics.cmc(ranks, count),
+        probed_subjects=len(np.unique(subjects[is_probe])),
+        candidates=int(np.median(ranked.candidates[is_probe])),
     )
-    return Result(counts | figures, Curve(curve.fmr[corners], curve.fnmr[corners]), histograms=drawn[0])
-
-
-def _add_identification(result: Result, ranks: np.ndarray, ears: SortedEars, weights: np.ndarray) -> None:
-    probes = ranks > 0
-    result.figures["probes"] = int(probes.sum())
-    if not probes.any():
-        return
-    ranks, clusters = ranks[probes], ears.cluster[probes]
-    result.cmc = metrics.cmc(ranks, ears.count)
-    drawn = weights @ np.bincount(clusters, minlength=ears.clusters)
-    for name, credit in (
-        ("rank_1", ranks == 1),
-        ("rank_5", ranks <= 5),
-        ("aucmc", 1 - (ranks - 1) / ears.count),
-    ):
-        means = (weights @ np.bincount(clusters, credit, ears.clusters))[drawn > 0] / drawn[drawn > 0]
-        result.figures |= {name: float(credit.mean())} | _interval(name, means[1:])
-
-
-def _interval(name: str, draws: np.ndarray) -> dict[str, float]:
-    if not len(draws):
-        return {}
-    low, high = np.percentile(draws if name == "d_prime" else draws.clip(0, 1), (2.5, 97.5))
-    return {f"{name}_low": float(low), f"{name}_high": float(high)}

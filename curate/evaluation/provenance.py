@@ -14,6 +14,7 @@ from curate.errors import InputError
 from curate.files.location import Location
 
 FILE = "trained_on.safetensors"
+UNKNOWN_ORIGIN = "an outside checkpoint"
 # UERC 2023 holds VGGFace-Ear's subjects under new numbers, and the earlier UERC sets hold AWE's and AWEx's.
 _OVERLAPPING = (
     ("vggface2", "uerc2023"),
@@ -48,6 +49,11 @@ class Provenance:
         if not (folder / FILE).is_file():
             raise InputError(f"{folder} lacks {FILE}; copy the whole model folder")
         return cls(**load_file(folder / FILE))
+
+    @property
+    def is_complete(self) -> bool:
+        """Not if the model began as someone's checkpoint, whose training people are not known."""
+        return _digests([UNKNOWN_ORIGIN])[0] not in self.origins
 
     def write(self, folder: Path) -> None:
         Location(folder).write(FILE, save({name: np.ascontiguousarray(value) for name, value in vars(self).items()}))

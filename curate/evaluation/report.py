@@ -1,115 +1,84 @@
-"""The verification report: curves, histograms, t-SNE and the worst pairs, on one self-contained page."""
+"""The verification report: tables, curves and the worst pairs, on one self-contained page."""
 
 import base64
-import io
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-import cv2
-import numpy as np
-import pandas as pd
 from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
-from scipy.special import ndtri
-from sklearn.manifold import TSNE
 
-from curate.curation.geometry import resize
-from curate.evaluation.pairs import BINS, PROTOCOLS
+from curate.evaluation import curves
+from curate.evaluation.embedding_file import paths_below
+from curate.evaluation.identification import Pair
+from curate.evaluation.results import Results
+from curate.evaluation.scored import Scored
+from curate.runs.ear_crops import as_tile
+from curate.version import __version__
 
-if TYPE_CHECKING:
-    from curate.evaluation.scored import Scored
-
-_COLOURS = dict(zip(PROTOCOLS, ("#c0392b", "#2f6fb5", "#555555"), strict=True))
-_TSNE_SUBJECTS, _TSNE_EARS = 20, 40
+_TITLES = {"roc": "ROC", "det": "DET", "cmc": "CMC", "discard": "Error versus discard"}
 
 
-def write_report(path: Path, scored: "list[Scored]", groups: pd.DataFrame, unread: pd.DataFrame) -> None:
-    sections = [
-        {
-            "name": each.ears.name,
-            "facts": each.facts,
-            "results": each.scores.results,
-            "plots": _plots(each),
-            "groups": groups[(groups.dataset == each.ears.name) & (groups.protocol == "same_side")].to_dict("records"),
-            "unread": unread[unread.dataset == each.ears.name].to_dict("records"),
-            "worst": _worst_pairs(each),
-        }
-        for each in scored
-    ]
-    template = Environment(loader=PackageLoader("curate.evaluation", "."), autoescape=True).get_template("report.html")
-    path.write_text(template.render(sections=sections), encoding="utf-8")
+class _Ear(NamedTuple):
+    url: str
+    path: str
+    side: str
 
 
-def _plots(scored: "Scored") -> str:
-    figure = Figure(figsize=(13, 7.6), layout="constrained")
-    roc, det, cmc, same, opposite, scatter = figure.subplots(2, 3).flat
-    for protocol, result in scored.scores.results.items():
-        style = {"color": _COLOURS[protocol], "label": protocol.replace("_", " ")}
-        if result.curve:
-            roc.semilogx(result.curve.fmr, 1 - result.curve.fnmr, **style)
-            det.plot(*(ndtri(rate.clip(1e-7, 1 - 1e-7)) for rate in (result.curve.fmr, result.curve.fnmr)), **style)
-        if result.cmc is not None:
-            cmc.semilogx(np.arange(1, len(result.cmc) + 1), result.cmc, **style)
-    roc.set(title="ROC", xlabel="FMR", ylabel="1 − FNMR", xlim=(1e-4, 1), ylim=(0, 1))
-    ticks = np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.9])
-    det.set(title="DET", xlabel="FMR", ylabel="FNMR", xlim=ndtri([5e-4, 0.95]), ylim=ndtri([5e-4, 0.95]))
-    for axis in (det.xaxis, det.yaxis):
-        axis.set_ticks(ndtri(ticks), [f"{100 * tick:g}%" for tick in ticks])
-    cmc.set(title="CMC", xlabel="rank", ylabel="identification rate", ylim=(0, 1))
-    for axes, protocol in ((same, "same_side"), (opposite, "opposite_side")):
-        result = scored.scores.results[protocol]
-        axes.set(title=protocol.replace("_", " ").capitalize(), xlabel="cosine score", ylabel="share of pairs")
-        for counts, label in zip(
-            () if result.histograms is None else result.histograms, ("genuine", "impostor"), strict=False
-        ):
-            coarse = counts.reshape(BINS // 8, 8).sum(1)
-            axes.stairs(
-                coarse / coarse.sum(),
-                np.linspace(*result.span, len(coarse) + 1),
-                fill=True,
-                alpha=0.55,
-                label=label,
-            )
-    _tsne(scatter, scored)
-    for axes in figure.axes:
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend()
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=90)
-    return base64.b64encode(image.getvalue()).decode()
+def write_report(path: Path, results: Results, figures: dict[str, dict[str, bytes]]) -> None:
+    """`figures` are those that overlay the models, as SVG, by dataset and kind."""
+    sections = [_section(dataset, results, figures[dataset[0].dataset]) for dataset in results.by_dataset]
+    environment = Environment(loader=PackageLoader("curate.evaluation", "."), autoescape=True)
+    environment.filters["count"] = "{:,}".format
+    costs = results.costs.astype(object).where(results.costs.notna(), None)
+    page = environment.get_template("report.html").render(sections=sections, costs=costs, version=__version__)
+    path.write_text(page, encoding="utf-8")
 
 
-def _tsne(axes: Any, scored: "Scored") -> None:
-    subjects = pd.Series(pd.factorize(scored.table.subject)[0])
-    rows = subjects[subjects < _TSNE_SUBJECTS].groupby(subjects).head(_TSNE_EARS).index
-    points = TSNE(
-        perplexity=min(15, (len(rows) - 1) / 3), init="random", metric="cosine", random_state=0
-    ).fit_transform(scored.embeddings[rows])
-    for side, marker in (("left", "<"), ("right", ">")):
-        chosen = (scored.table.side.iloc[rows] == side).to_numpy()
-        axes.scatter(*points[chosen].T, c=subjects[rows][chosen], cmap="tab20", vmin=0, vmax=19, marker=marker, s=22)
-    axes.set(title=f"t-SNE of {subjects[rows].nunique()} subjects (◀ left, ▶ right)", xticks=[], yticks=[])
-
-
-def _worst_pairs(scored: "Scored") -> dict[str, list[dict[str, Any]]]:
-    kinds = {
-        "Genuine pairs with the lowest scores": scored.scores.worst_genuine,
-        "Impostor pairs with the highest": scored.scores.worst_impostor,
-    }
-    labels = scored.table.index
-    needed = sorted({labels[row] for pairs in kinds.values() for _, *rows in pairs for row in rows})
-    tiles = {}
-    for batch in scored.ears.subset(needed).batches():
-        for row, crop in zip(batch.rows, batch.crops, strict=True):
-            scale = 96 / max(crop.shape[:2])
-            small = resize(crop, *(max(1, round(side * scale)) for side in crop.shape[:2]))
-            jpeg = base64.b64encode(cv2.imencode(".jpg", small[..., ::-1])[1].tobytes()).decode()
-            tiles[row] = {
-                "jpeg": jpeg,
-                "name": "/".join(Path(scored.table.path[row]).parts[-2:]),
-                "subject": scored.table.subject[row],
-            }
+def _section(dataset: Sequence[Scored], results: Results, figures: dict[str, bytes]) -> dict[str, Any]:
+    name, protocol = dataset[0].dataset, results.shown_protocol(dataset)
+    compared = results.comparisons[(results.comparisons.dataset == name) & (results.comparisons.protocol == protocol)]
     return {
-        title: [{"score": score, "ears": [tiles[labels[row]] for row in rows]} for score, *rows in pairs]
-        for title, pairs in kinds.items()
+        "name": name,
+        "place": results.places[name],
+        "facts": dataset[0].facts,
+        "protocol": protocol,
+        "scored": dataset,
+        "figures": {_TITLES[kind]: _as_url(svg) for kind, svg in figures.items()},
+        "own_figures": [_own_figures(each) for each in dataset],
+        "comparisons": [
+            (pair, rows.to_dict("records")) for pair, rows in compared.groupby(["model", "other"], sort=False)
+        ],
+        "folds": results.folds[results.folds.dataset == name].to_dict("records"),
+        "unread": results.unread[results.unread.dataset == name].to_dict("records"),
+        "ears": _worst_ears(dataset),
+    }
+
+
+def _as_url(svg: bytes) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+
+def _own_figures(scored: Scored) -> dict[str, str]:
+    plots: dict[str, curves.Draw] = {
+        "Same-side scores": partial(curves.histograms, result=scored.scores.results["same_side"]),
+        "Opposite-side scores": partial(curves.histograms, result=scored.scores.results["opposite_side"]),
+        "t-SNE": partial(curves.tsne, scored=scored),
+    }
+    drawn = {title: curves.drawn(draw, ["svg"]) for title, draw in plots.items()}
+    return {title: _as_url(forms["svg"]) for title, forms in drawn.items() if forms}
+
+
+def _worst_ears(dataset: Sequence[Scored]) -> dict[int, _Ear]:
+    """Those of any model's worst pairs, by their position in the table."""
+    table, ears = dataset[0].embedded.table, dataset[0].embedded.ears
+    pairs: list[Pair] = [pair for each in dataset for pair in (*each.scores.worst_genuine, *each.scores.worst_impostor)]
+    needed = table.index[sorted({position for pair in pairs for position in (pair.first, pair.second)})]
+    paths = paths_below(ears)
+    return {
+        table.index.get_loc(row): _Ear(
+            as_tile(crop), paths[row].rpartition("#")[0] if ears.folder is None else paths[row], table.side[row]
+        )
+        for batch in ears.subset(needed.tolist()).batches()
+        for row, crop in zip(batch.rows, batch.crops, strict=True)
     }

@@ -1,24 +1,31 @@
 """The settings of `curate verify` and `curate overlap`."""
 
+import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from curate.nets.folder import SHIPPED, is_shipped
 from curate.options import Settings
 
+TIMM = "timm:"
+UNKNOWN = "unknown"  # in the results, of what a model does not say
+
 
 class VerifySettings(Settings):
-    """Score a recogniser on benchmarks."""
+    """Score one or more recognisers on benchmarks, and compare them."""
 
-    model: Path = Path(SHIPPED)
-    """shipped, shipped-small, or a model folder from curate train."""
+    model: tuple[Any, ...] = Field((SHIPPED,), min_length=1)
+    """shipped, shipped-small, a model folder from curate train, timm:NAME, FILE.onnx, or embeddings as FILE.parquet.
+    NAME=MODEL names it in the results."""
     dataset: tuple[str, ...] = Field(min_length=1)
     """NAME=PATH. awe, awex, ami, earvn, uerc and iitd are read in their own layouts; under any other name,
-    PATH is a folder per subject, a manifest CSV, or a run, whose test split is scored. Repeatable."""
+    PATH is a folder per subject, a manifest CSV, or a run or release, whose test split is scored. Repeatable."""
+    root: tuple[str, ...] = ()
+    """Your copy of a release's photos (default: $CURATE_DATA/SOURCE, else data/SOURCE); for several, NAME=PHOTOS."""
     out: Path | None = None
-    """The folder for the results (default: MODEL/verification; for a shipped model, runs/MODEL-verification)."""
+    """The folder for the results (default: MODEL/verification, runs/shipped-verification or runs/verification)."""
     classify_sides: bool = False
     """Take every side from the side classifier, as the symmetry paper does, even where the set has labels."""
     side: Path | None = None
@@ -27,19 +34,41 @@ class VerifySettings(Settings):
     """Align, or do not, whatever the model was trained with. A mismatch costs accuracy."""
     feature_layer: Literal["fc6", "fc7", "fc8"] | None = None
     """For VGG models: fc6 and fc7 are 4096 wide, fc8 is 2622."""
+    size: str | None = Field(None, pattern=r"^[1-9]\d{1,2}x[1-9]\d{1,2}$")
+    """HEIGHTxWIDTH of the input of a timm network, or of a graph that takes any size."""
+    protocol: Literal["same_side", "opposite_side", "all"] = "same_side"
+    """The pairs of the LaTeX table and of the curves that overlay models."""
+    scores: bool = False
+    """Also write every score, as a matrix."""
     final: bool = False
-    """Of a run, score only the ears of the final release."""
+    """Of a run or release, score only the ears of the final release."""
     report: bool = True
-    """Write report.html."""
+    """Write report.html, and for a single model the figures."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to embed."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _models_as_a_list(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """From Python, a model may also be a function or an `EarModel`, and several may be a dict by name."""
+        given = values.get("model", SHIPPED)
+        models = (
+            list(given.items()) if isinstance(given, dict) else given if isinstance(given, list | tuple) else [given]
+        )
+        return values | {"model": [os.fspath(each) if isinstance(each, os.PathLike) else each for each in models]}
+
+    @property
+    def shape(self) -> tuple[int, int] | None:
+        height, _, width = (self.size or "").partition("x")
+        return (int(height), int(width)) if self.size else None
+
     @property
     def out_folder(self) -> Path:
-        beside_model = (
-            Path(f"runs/{self.model}-verification") if is_shipped(self.model) else self.model / "verification"
-        )
-        return self.out or beside_model
+        only = self.model[0] if len(self.model) == 1 and isinstance(self.model[0], str) else None
+        if only and is_shipped(only):
+            return self.out or Path(f"runs/{only}-verification")
+        is_a_folder = only and Path(only).expanduser().is_dir()
+        return self.out or (Path(str(only)).expanduser() if is_a_folder else Path("runs")) / "verification"
 
 
 class OverlapSettings(Settings):

@@ -24,7 +24,7 @@ from curate.nets.folder import ModelFolder
 from curate.runs import embeddings, identifying, shards
 from curate.runs.ear_crops import as_tile, ear_pixels
 from curate.runs.opening import open_run
-from curate.runs.report import best_ears
+from curate.runs.report.sheets import best_ears
 from curate.runs.run import EARS, IMAGES, Run
 
 log = logging.getLogger(__name__)

@@ -1,41 +1,49 @@
 """An export as COCO JSON, with boxes and masks."""
 
+import itertools
 import json
+import posixpath
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from pycocotools import mask as coco_mask
 
-from curate.runs.run import EARS, IMAGES, Run
+from curate.exports import contents
+from curate.exports.contents import Part
+from curate.runs.run import IMAGES
 
-_DESCRIBED = ("ear_id", "folder", "side", "angle", "score", "quality", "identity_doubtful")
+_DESCRIBED = ("ear_id", "subject", "folder", "side", "angle", "score", "quality", "identity_doubtful")
 _COLUMNS = [*_DESCRIBED, "x", "y", "x2", "y2", "split", "photo", "mask"]
 
 
-def write_coco(run: Run, out: Path, final: bool) -> int:
-    """A file per split, written row by row. `file_name` is below the source's root."""
-    flag = "selected" if final else "kept"
-    ears = run.frame(EARS, ["split", "photo", flag])
-    for split, group in ears[ears[flag]].groupby("split"):
+def write_coco(parts: Sequence[Part], out: Path, final: bool) -> int:
+    """A file per split, written row by row. `file_name` is below the source's root, after its run's name if several."""
+    splits = contents.frame(parts, ["split"], final).split
+    first_ids = list(itertools.accumulate((part.record.funnel["photos"] for part in parts[:-1]), initial=1))
+    for split in sorted(splits.unique()):
+        shares = [(part, split, final, first_id) for part, first_id in zip(parts, first_ids, strict=True)]
         with (out / f"{split}.json").open("w") as file:
             file.write(
                 '{"info": {"description": "Model-labelled ears, made with earcurate"}, '
                 '"categories": [{"id": 1, "name": "ear"}],\n'
             )
-            photos = run.rows(IMAGES, group.photo, ["path", "width", "height"])
-            images = (
-                {"id": row.Index + 1, "file_name": row.path, "width": row.width, "height": row.height}
-                for row in photos.itertuples()
-            )
-            _write_list(file, "images", images, ",")
-            rows = (
-                row
-                for batch in run.batches(EARS, [*_COLUMNS, flag])
-                for row in batch.filter(batch[flag]).to_pylist()
-                if row["split"] == split
-            )
-            _write_list(file, "annotations", (_annotation(number, row) for number, row in enumerate(rows, 1)), "}")
-    return int(ears[flag].sum())
+            _write_list(file, "images", (image for share in shares for image in _images(*share)), ",")
+            ears = (ear for share in shares for ear in _ears(*share))
+            _write_list(file, "annotations", itertools.starmap(_annotation, enumerate(ears, 1)), "}")
+    return len(splits)
+
+
+def _images(part: Part, split: str, final: bool, first_id: int) -> Iterator[dict[str, Any]]:
+    ears = part.table(["split", "photo"], final).to_pandas()
+    for photo in part.run.rows(IMAGES, ears.photo[ears.split == split], ["path", "width", "height"]).itertuples():
+        path = posixpath.join(part.name, photo.path)
+        yield {"id": photo.Index + first_id, "file_name": path, "width": photo.width, "height": photo.height}
+
+
+def _ears(part: Part, split: str, final: bool, first_id: int) -> Iterator[dict[str, Any]]:
+    for batch in part.batches(_COLUMNS, final):
+        yield from (ear | {"image_id": ear["photo"] + first_id} for ear in batch.to_pylist() if ear["split"] == split)
 
 
 def _annotation(number: int, ear: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +55,7 @@ def _annotation(number: int, ear: dict[str, Any]) -> dict[str, Any]:
     )
     placed = {
         "id": number,
-        "image_id": ear["photo"] + 1,
+        "image_id": ear["image_id"],
         "category_id": 1,
         "iscrowd": 0,
         "bbox": [ear["x"], ear["y"], width, height],

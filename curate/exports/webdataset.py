@@ -2,35 +2,38 @@
 
 import contextlib
 import io
+import itertools
 import json
 import math
 import tarfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from curate.curation.crops import to_png
+from curate.exports import contents
+from curate.exports.contents import Part
 from curate.exports.imagefolder import class_name
-from curate.runs.ear_crops import ear_pixels, kept_ears
-from curate.runs.run import EARS, Run
+from curate.runs.ear_crops import ear_pixels
 from curate.runs.schema import StoredEar
 
 EARS_PER_TAR = 10_000
-_DESCRIBED = ("ear_id", "folder", "file_img", "side", "angle", "x", "y", "x2", "y2", "score", "ear_nonear")
+_DESCRIBED = ("ear_id", "subject", "folder", "file_img", "side", "angle", "x", "y", "x2", "y2", "score", "ear_nonear")
 
 
-def write_webdataset(run: Run, out: Path, final: bool, aligned: bool, classes: str) -> int:
-    flag = "selected" if final else "kept"
-    ears = run.frame(EARS, ["split", "folder", "same_as", "side", flag])
+def write_webdataset(parts: Sequence[Part], out: Path, final: bool, aligned: bool, classes: str) -> int:
     class_names = {
-        split: sorted({class_name(ear, classes) for ear in group.itertuples()})
-        for split, group in ears[ears[flag]].drop_duplicates().groupby("split")
+        split: sorted({class_name(ear.subject, ear.side, classes) for ear in group.itertuples()})
+        for split, group in contents.frame(parts, ["split", "subject", "side"], final)
+        .drop_duplicates()
+        .groupby("split")
     }
     (out / "classes.json").write_text(json.dumps(class_names, indent=1) + "\n")
     numbers = {(split, name): number for split, names in class_names.items() for number, name in enumerate(names)}
     counts: Counter[str] = Counter()
     tars: dict[str, tarfile.TarFile] = {}
     with contextlib.ExitStack() as stack:
-        for ear, png in kept_ears(run, final):
+        for ear, png in itertools.chain.from_iterable(part.crops(final) for part in parts):
             index, position = divmod(counts[ear.split], EARS_PER_TAR)
             if position == 0:
                 if index:
@@ -38,7 +41,7 @@ def write_webdataset(run: Run, out: Path, final: bool, aligned: bool, classes: s
                 tars[ear.split] = stack.enter_context(tarfile.open(out / f"{ear.split}-{index:06d}.tar", "w"))
             for suffix, data in (
                 ("png", to_png(ear_pixels(ear, png, aligned))),
-                ("cls", str(numbers[ear.split, class_name(ear, classes)]).encode()),
+                ("cls", str(numbers[ear.split, class_name(ear.subject, ear.side, classes)]).encode()),
                 ("json", json.dumps(_described(ear)).encode()),
             ):
                 member = tarfile.TarInfo(f"{ear.ear_id}.{suffix}")

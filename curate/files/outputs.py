@@ -27,8 +27,12 @@ class Output:
 RUN = Output("a run", ({"run.json", "shards"}, {"run.json", ".lock"}, {"run.json", "ears.parquet"}))
 EXPORT = Output("an export", ({EXPORT_MARK},))
 MODEL = Output("a model in training", ({TRAINING_MARK},))
+VERIFICATION_FILES = {
+    *(f"{name}.csv" for name in ("results", "groups", "unread", "discard", "models", "comparisons", "folds")),
+    *("table.tex", "report.html"),
+}
 VERIFICATION = Output(
-    "a verification", ({"embeddings"},), only={"embeddings", "results.csv", "groups.csv", "unread.csv", "report.html"}
+    "a verification", ({"embeddings"},), only={"embeddings", "figures", "scores", *VERIFICATION_FILES}
 )
 OVERLAP = Output("a list of shared people", ({"matches.csv", "exclude.csv"},))
 EXPERIMENT = Output("an experiment", ({"models", "verifications"}, {"models", "trials.csv"}, {EXPERIMENT_MARK}))

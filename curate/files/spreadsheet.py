@@ -25,6 +25,14 @@ def guard(text: pd.Series) -> pd.Series:
     return text.astype("str").str.replace(_FORMULA, r"'\1", regex=True)
 
 
+def as_csv(table: pd.DataFrame, guarded: Collection[str] = ()) -> bytes:
+    """With `guard` on every column of text that is not `guarded` already."""
+    texts = [name for name in table.select_dtypes(["str", "object"]) if name not in guarded]
+    return (
+        table.assign(**{name: guard(table[name]) for name in texts}).to_csv(index=False, lineterminator="\n").encode()
+    )
+
+
 def whole_number(text: str) -> str:
     """334 for the 3.34E+02 of a spreadsheet. Other text stays as it is, as does 1.23E+03, which has lost a digit."""
     match = _SCIENTIFIC.fullmatch(text)
@@ -70,11 +78,11 @@ class Sheet:
         self.refuse(column, ~cells.str.fullmatch(r"[+-]?[0-9]{1,9}"), "is not a whole number without separators")
         return cells.str.lstrip("+").astype("int64")
 
-    def numbers(self, column: str) -> pd.Series:
-        cells = self.text(column).str.replace(",", ".").str.replace("−", "-")
+    def numbers(self, column: str, required: bool = True) -> pd.Series:
+        cells = self.text(column, required).str.replace(",", ".").str.replace("−", "-")
         plain = cells.str.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
-        self.refuse(column, ~plain, "is not a plain number")
-        return cells.astype("float64")
+        self.refuse(column, ~plain & (cells != ""), "is not a plain number")
+        return cells.replace("", None).astype("float64")
 
     def refuse(self, column: str, bad: pd.Series | np.ndarray, problem: str) -> None:
         if bad.any():

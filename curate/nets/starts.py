@@ -1,5 +1,6 @@
-"""Make a recogniser from scratch, ImageNet, an earlier model or a face checkpoint, loading strictly."""
+"""Make a recogniser from scratch, ImageNet, an earlier model or a checkpoint, loading strictly."""
 
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -44,17 +45,51 @@ def start_from(start: str, architecture: Architecture) -> tuple[Recogniser, list
         return _imagenet_vgg(architecture) if name in VGGS else (Recogniser(architecture, pretrained=True), ["head"])
     if is_model(start):
         return _from_model(ModelFolder.open(start, "recogniser"), architecture)
-    tensors = {
-        re.sub(r"^(module\.|model\.|net\.)+", "", key): value for key, value in read_tensors(_file(start)).items()
-    }
+    stored = read_tensors(_file(start))
+    tensors = {re.sub(r"^(module\.|model\.|net\.)+", "", key): value for key, value in stored.items()}
+    if name not in (*DEPTHS, *VGGS):
+        return _from_timm(tensors, start, architecture)
     tensors = {key: value for key, value in tensors.items() if not key.startswith("head.")}  # the face identities
     if "input_layer.0.weight" in tensors and name in DEPTHS:
         architecture = replace(architecture, layout="adaface")
         tensors = {_from_adaface(key, DEPTHS[name]): value for key, value in tensors.items()}
+        if not any(re.match(r"(module\.|model\.)*net\.", key) for key in stored):  # CVLface's, which take RGB
+            tensors["conv1.weight"] = tensors["conv1.weight"].flip(1)  # the original ones take BGR
     net = Recogniser(architecture)
     if name in VGGS:
         net.mean[0, :, 0, 0], net.std[:] = torch.tensor(_VGG_FACE_MEAN), 1
     return net, _load(net.net, tensors, start, ("fc", "fc6"))
+
+
+def is_checkpoint(start: str) -> bool:
+    """Whether a start is someone's weights, of which nothing says whom they were trained on."""
+    return start not in ("auto", "scratch", "imagenet") and not is_model(start)
+
+
+def _from_timm(tensors: dict[str, Tensor], source: str, architecture: Architecture) -> tuple[Recogniser, list[str]]:
+    """A plain state dict of the backbone. Its classifier is left out, as are the layers that `depth` cuts off."""
+    net = Recogniser(architecture)
+    body, own = net.net.body, net.net.body.state_dict()
+    if tensors.keys() >= {f"body.{key}" for key in own}:  # the weights of one of our models, without its folder
+        return net, _load(net.net, {key: tensors[key] for key in tensors.keys() - {"mean", "std"}}, source, ())
+    classifiers = body.pretrained_cfg["classifier"]
+    spare = tuple(f"{name}." for name in ([classifiers] if isinstance(classifiers, str) else classifiers))
+    tensors = {
+        key: value for key, value in tensors.items() if key in own or not (architecture.depth or key.startswith(spare))
+    }
+    if "pos_embed" in tensors.keys() & own.keys() and hasattr(body, "patch_embed"):
+        tensors["pos_embed"] = _from_a_square(tensors["pos_embed"], body)
+    _load(body, tensors, source, ())
+    return net, ["head"]
+
+
+def _from_a_square(positions: Tensor, vit: Any) -> Tensor:
+    """A state dict does not say at what size it was trained. timm's ViTs are published for square inputs."""
+    patches = positions.shape[1] - (vit.pos_embed.shape[1] - vit.patch_embed.num_patches)
+    side = math.isqrt(max(patches, 0))
+    if positions.shape == vit.pos_embed.shape or side**2 != patches:
+        return positions
+    return _interpolated(positions, (side * vit.patch_embed.patch_size[0], side * vit.patch_embed.patch_size[1]), vit)
 
 
 def _from_model(model: ModelFolder, architecture: Architecture) -> tuple[Recogniser, list[str]]:

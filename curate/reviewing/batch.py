@@ -10,6 +10,7 @@ import pandas as pd
 from curate.curation import filters
 from curate.curation.review_matching import match_decisions
 from curate.runs.record import RunRecord
+from curate.runs.released import Released
 from curate.runs.run import EARS, IMAGES, Run
 
 _LIVE = ["kept", "reason", "failed", "side", "reviewed", "identity_doubtful", "owner_doubtful", "decision"]
@@ -31,6 +32,7 @@ class Batch:
         numbers = np.union1d(of_ear[rows], np.flatnonzero(groups.isin(groups.take(of_ear[rows]).dropna())))
         ears = run.rows(EARS, np.flatnonzero(np.isin(of_ear, numbers))).reset_index(names="row")
         ears["photo"] = np.searchsorted(numbers, ears.photo)
+        ears = ears.join(Released.read(run).marks(ears))
         if record.as_released:
             places = pd.MultiIndex.from_frame(ears[["folder", "file_img", "x", "y"]])
             ears["doubtful_as_released"] = places.isin(record.doubtful_as_released)

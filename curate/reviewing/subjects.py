@@ -9,6 +9,7 @@ from curate.curation import lookalikes
 from curate.files.spreadsheet import Sheet
 from curate.runs import same_person
 from curate.runs.lock import locked
+from curate.runs.released import Released
 from curate.runs.run import EARS, IMAGES, Run
 
 _BEST = 9  # of each side
@@ -26,6 +27,7 @@ class Subjects:
     def __init__(self, run: Run) -> None:
         self._run, self._record = run, run.record()
         self._homes = lookalikes.homes(run.frame(IMAGES, ["folder", "split", "excluded"]))
+        self._released = Released.read(run).subjects
         self._saved: bytes | None = None
         self.refresh()
 
@@ -35,7 +37,7 @@ class Subjects:
         if saved == self._saved:
             return False
         self._lines = same_person.listed(self._run, self._record.lookalikes or [], self._homes).lines
-        self.held_back = lookalikes.held_back(self._lines, self._homes, undecided_too=self._record.rules.identity)
+        self.held_back = lookalikes.held_back(self._lines, self._homes, self._record.rules.identity, self._released)
         self._saved = saved
         return True
 

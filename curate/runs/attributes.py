@@ -46,6 +46,20 @@ def of_subjects(run: Location, folders: pd.Series) -> pd.DataFrame:
     return subject_attributes.for_subjects(_stored(run), _subjects(folders))
 
 
+def with_genders(run: Location, photos: pd.DataFrame) -> pd.DataFrame:
+    """Likewise, and always with `gender`: where the user gives none, that of `photos`, which is the source's."""
+    described = of_subjects(run, photos.folder)
+    own = photos.drop_duplicates("folder").set_index("folder").gender.reindex(described.index).astype("str")
+    return described.assign(gender=described.gender.fillna(own) if "gender" in described else own)
+
+
+def check_known(run: Location, given: pd.DataFrame, attribute: str) -> None:
+    """For --balance. Whether the source gives genders shows only once it has been read."""
+    known = sorted({"gender", *given.columns, *_stored(run).columns})
+    if attribute and attribute not in known:
+        raise InputError(f"--balance {attribute}: the subjects have only {', '.join(known)}; give --attributes")
+
+
 def _subjects(folders: pd.Series) -> pd.Index:
     return pd.Index(folders.unique(), dtype="str", name="folder").sort_values()
 

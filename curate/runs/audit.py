@@ -12,7 +12,8 @@ import pandas as pd
 from pydantic import BaseModel, ValidationError
 
 from curate.curation.columns import BEYOND_A_DECISION
-from curate.curation.selection import lots
+from curate.curation.settings import SELECTING
+from curate.curation.splits import lots
 from curate.errors import InputError
 from curate.runs.record import DecidedRecord
 from curate.runs.run import EARS, Run
@@ -21,7 +22,6 @@ log = logging.getLogger(__name__)
 
 FILE = "audit.json"
 _Z = 1.96  # for 95%
-_ABOUT_THE_RELEASE = {"min_train_ears", "train_subjects", "min_test_ears", "test_subjects", "test_ears"}
 
 
 Finding = Literal["right", "rejected", "wrong side"]
@@ -122,5 +122,5 @@ def _lot(ear_ids: pd.Series, record: DecidedRecord) -> int:
 
 
 def _basis(record: DecidedRecord) -> str:
-    basis = [record.rules.model_dump(exclude=_ABOUT_THE_RELEASE), record.weights, record.funnel["ears"]]
+    basis = [record.rules.model_dump(exclude=SELECTING), record.weights, record.funnel["ears"]]
     return hashlib.sha256(json.dumps(basis, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,7 +1,6 @@
-"""A run's kept ears with their pixels, a few shards at a time."""
+"""A stored ear's pixels: bare, upright, or as a tile of a report."""
 
 import base64
-from collections.abc import Iterator
 
 import cv2
 import numpy as np
@@ -10,17 +9,9 @@ from curate.curation import crops
 from curate.curation.align import Alignment, upright
 from curate.curation.columns import ALIGNMENT
 from curate.curation.geometry import resize
-from curate.runs import shards
-from curate.runs.run import EARS, Run
 from curate.runs.schema import StoredEar
 
 _TILE_SIDE, _TILE_QUALITY = 96, 85
-
-
-def kept_ears(run: Run, final: bool = False) -> Iterator[tuple[StoredEar, bytes]]:
-    """Each kept ear, or each selected one, as a named tuple of its columns, with its stored PNG."""
-    for batch in run.batches(EARS):
-        yield from shards.crops(run, batch.filter(batch["selected" if final else "kept"]).to_pandas())
 
 
 def ear_pixels(ear: StoredEar, png: bytes, aligned: bool) -> np.ndarray:

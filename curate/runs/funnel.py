@@ -1,11 +1,13 @@
 """The one place that counts what a build found, dropped and kept."""
 
 import shlex
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from curate.curation.columns import REASONS
+from curate.curation.selection import needs
 from curate.runs import empty_handed
 from curate.runs.record import DecidedRecord, Funnel, GenderYield
 
@@ -14,8 +16,9 @@ _LINES_SHOWN, _FORMATS_SHOWN = 20, 6
 
 def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame, undecided_pairs: int) -> Funnel:
     dropped, kept = ears.reason.value_counts(), ears.kept.to_numpy()
+    lost = ears.reason[ears.released].value_counts(sort=False)
     yielded = pd.DataFrame({"ears": np.bincount(ears.photo[kept], minlength=len(photos))})
-    by_subject = yielded.ears.groupby([photos.gender, photos.folder]).agg(["size", "sum"])
+    by_subject = yielded.ears[~photos.excluded].groupby([photos.gender, photos.folder]).agg(["size", "sum"])
     return {
         "photos": len(photos),
         "unreadable": {status: int(count) for status, count in photos.status.value_counts().items() if status != "ok"},
@@ -34,6 +37,8 @@ def count_funnel(ears: pd.DataFrame, photos: pd.DataFrame, undecided_pairs: int)
         "doubtful_identity": int(ears.identity_doubtful.sum()),
         "undecided_pairs": undecided_pairs,
         "unreadable_formats": _unreadable_formats(photos),
+        "excluded_photos": int(photos.excluded.sum()),
+        "released_but_dropped": {reason: int(count) for reason, count in lost.items() if count},
         "without_a_kept_ear": empty_handed.count_causes(ears, photos),
     }
 
@@ -54,13 +59,16 @@ def _not_read(funnel: Funnel, status: str) -> str:
 
 def _yield(subjects: pd.DataFrame) -> GenderYield:
     """Kept ears per photo, as a mean over subjects with its 95% interval: one subject's photos are alike."""
+    from scipy.special import stdtrit
+
     rates = subjects["sum"] / subjects["size"]
+    margin = stdtrit(len(rates) - 1, 0.975) * rates.sem()
     return {
         "subjects": len(subjects),
         "photos": int(subjects["size"].sum()),
         "kept": int(subjects["sum"].sum()),
         "ears_per_photo": round(float(rates.mean()), 3),
-        "margin": round(float(1.96 * rates.std(ddof=0) / np.sqrt(len(rates))), 3),
+        "margin": round(float(margin), 3) if margin > 0 else None,
     }
 
 
@@ -84,6 +92,7 @@ def summary(record: DecidedRecord, run: str) -> str:
         [
             *lines,
             "",
+            *about_the_selection(record),
             *warnings(record),
             f"Report: {run}/report.html",
             f"Next:   curate review {where}",
@@ -93,10 +102,27 @@ def summary(record: DecidedRecord, run: str) -> str:
     )
 
 
+def about_the_selection(record: DecidedRecord) -> list[str]:
+    """A line for each split of the final release."""
+    chosen, lines = cast(dict[str, Any], record.selection), []
+    for split in (split for split in ("train", "val", "test") if split in chosen and not chosen["problem"]):
+        eligible, values = chosen[f"eligible_{split}_subjects"], chosen.get("balanced", {}).get(split)
+        counted = f"{len(chosen[split]):,} of the {eligible:,} subjects"
+        line = f"Final {split} split: {counted} with {needs(record.rules, split)}"
+        by_value = ", ".join(f"{count:,} {value}" for value, count in (values or {}).items())
+        lines.append(line + (f"; by {record.rules.balance}: {by_value}." if values else "."))
+    return lines
+
+
 def warnings(record: DecidedRecord) -> list[str]:
     found = empty_handed.explanations(record)
     if problem := record.selection["problem"]:
         found.append(f"No final release: {problem}.")
+    lost = record.funnel.get("released_but_dropped", {})
+    if by_rules := [
+        f"{count:,} for {reason}" for reason, count in lost.items() if reason not in ("excluded", "review")
+    ]:
+        found.append(f"The rules now drop ears of the last release: {', '.join(by_rules)}.")
     if unknown := record.unmatched_exclusions:
         nearest = record.nearest_names
         shown = [f"{line!r}" + (f" (did you mean {nearest[line]}?)" if nearest.get(line) else "") for line in unknown]

@@ -1,6 +1,6 @@
 """Gather the shards' measurements into the run's two tables, a few shards at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -75,11 +75,12 @@ def _face_boxes(photos: pd.DataFrame, tables: VGGFace2Tables) -> dict[str, pd.Se
 def _copies(run: Run, photos: pd.DataFrame, places: pa.Table) -> dict[str, pd.Series]:
     readable = photos.perceptual_hash.notna().to_numpy()
     subjects = pd.factorize(photos.folder, sort=True)[0]
+    places = places.filter(readable)
     groups = np.full(len(photos), -1, np.int32)
     groups[readable] = duplicates.copy_groups(
         duplicates.as_words(photos.perceptual_hash[readable]),
         subjects[readable],
-        partial(_agreements, run, places.filter(readable)),
+        partial(agreements, lambda rows: shards.thumbnails(run, places.take(rows)), places["faces"].to_numpy() == 0),
     )
     return copy_columns(groups, photos.folder, photos.split)
 
@@ -96,10 +97,17 @@ def copy_columns(groups: np.ndarray, folders: pd.Series, splits: pd.Series) -> d
     }
 
 
-def _agreements(run: Run, places: pa.Table, first: np.ndarray, second: np.ndarray, mirrored: np.ndarray) -> np.ndarray:
-    found, is_faceless = np.zeros(len(first)), places["faces"].to_numpy() == 0
+def agreements(
+    thumbnails: Callable[[np.ndarray], Iterable[np.ndarray | None]],
+    is_faceless: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    mirrored: np.ndarray,
+) -> np.ndarray:
+    """For pairs of photo numbers. `thumbnails` gives those of any photos."""
+    found = np.zeros(len(first))
     for pairs in np.array_split(np.argsort(first), len(first) // 20_000 + 1):
-        both = shards.thumbnails(run, places.take(np.column_stack([first[pairs], second[pairs]]).ravel()))
+        both = iter(thumbnails(np.column_stack([first[pairs], second[pairs]]).ravel()))
         for pair, one, other in zip(pairs, both, both, strict=True):
             if one is not None and other is not None:
                 is_close_up = is_faceless[first[pair]] and is_faceless[second[pair]]

@@ -12,6 +12,9 @@ from curate.curation.removals import Removal
 from curate.curation.selection import Selection
 from curate.curation.settings import Rules
 
+# A run keeps its rules. These came later, and are off in one from 0.1.0.
+RULES_OF_FORMAT_1 = {"identity": False, "min_train_photos": 1, "min_test_photos": 1}
+
 
 class State(StrEnum):
     MEASURING = "measuring"  # shards may be missing, and the tables stale; only a build can go on from here
@@ -24,7 +27,7 @@ class GenderYield(TypedDict):
     photos: int
     kept: int
     ears_per_photo: float  # the mean over subjects
-    margin: float  # half of its 95% interval
+    margin: float | None  # half of its 95% interval; None where the subjects show no spread, as one cannot
 
 
 class Funnel(TypedDict):
@@ -47,6 +50,8 @@ class Funnel(TypedDict):
     doubtful_identity: NotRequired[int]  # kept ears; not in format 1
     undecided_pairs: NotRequired[int]  # of subjects that seem to be one person; likewise
     unreadable_formats: NotRequired[dict[str, dict[str, int]]]  # by status and file extension; likewise
+    excluded_photos: NotRequired[int]  # likewise
+    released_but_dropped: NotRequired[dict[str, int]]  # ears of the last release, by reason; likewise
     without_a_kept_ear: NotRequired[dict[str, int]]  # photos, by cause; likewise
 
 

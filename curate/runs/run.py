@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from curate.errors import CurateError, InputError
 from curate.files.location import Location
 from curate.runs import attributes, schema
-from curate.runs.record import DecidedRecord, Funnel, RunRecord, State
+from curate.runs.record import RULES_OF_FORMAT_1, DecidedRecord, Funnel, RunRecord, State
 from curate.runs.schema import FORMAT_VERSION
 
 INFO, IMAGES, EARS, REPORT = "run.json", "images.parquet", "ears.parquet", "report.html"
@@ -54,8 +54,8 @@ class Run(Location):
             stored = json.loads(self.read(INFO))
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{self} was written by a newer earcurate; upgrade to open it")
-            if stored["format_version"] == 1:  # a run keeps its rules, and this one was not among them
-                stored["rules"]["identity"] = False
+            if stored["format_version"] == 1:
+                stored["rules"] |= RULES_OF_FORMAT_1
             return (DecidedRecord if stored["state"] == State.COMPLETE else RunRecord).model_validate(stored)
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{self} is not a run; make one with curate build") from error
@@ -131,7 +131,7 @@ class Run(Location):
             yield writer
 
 
-_REPEATED = {"split", "source_split", "folder", "status", "gender", "side", "model_side", "reason", "shard"}
+_REPEATED = {"split", "source_split", "folder", "status", "gender", "side", "model_side", "reason", "shard", "place"}
 _ITEMS_OF_FAILED = "failed.list.element"
 
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from curate.curation import filters, lookalikes, selection
+from curate.curation import filters, lookalikes, selection, splits
 from curate.curation.columns import BOX, FACE, HEAD
 from curate.curation.lookalikes import Lookalike
 from curate.curation.review_matching import match_decisions
-from curate.curation.selection import Selection
+from curate.curation.selection import Earlier, Selection
 from curate.errors import InputError
 from curate.runs import (
     attributes,
@@ -29,7 +29,8 @@ from curate.runs.embeddings import Embeddings
 from curate.runs.exclusion_list import ExclusionList
 from curate.runs.funnel import count_funnel
 from curate.runs.record import DecidedRecord, RunRecord, Said, State
-from curate.runs.report import write_report
+from curate.runs.released import Released
+from curate.runs.report.page import write_report
 from curate.runs.run import EARS, IMAGES, UNMATCHED, Run
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class _Judgement:
     ears: pd.DataFrame
     listed: ExclusionList
     selection: Selection
+    standing_decisions: pd.DataFrame  # by ear row
     unmatched_decisions: pd.DataFrame
     lookalikes: list[Lookalike] | None  # None in a run without embeddings
     pairs: same_person.Pairs
@@ -94,7 +96,7 @@ def decide(
     _write_tables(run, judgement)
 
     decided = _decided(record, judgement, applied)
-    write_report(run, decided, judgement.ears, judgement.pairs.lines)
+    write_report(run, decided, judgement.ears, judgement.photos, judgement.standing_decisions, judgement.pairs.lines)
     run.write_record(decided)
     return decided
 
@@ -116,9 +118,12 @@ def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str], at_hand: Embe
     stored = run.frame(IMAGES, columns)
 
     listed = ExclusionList.read(run, record, stored, to_exclude)
-    photos = stored.assign(split=selection.assign_splits(stored, record.rules), excluded=listed.excluded(stored))
-    if "gender" in (described := attributes.of_subjects(run, photos.folder)):
-        photos["gender"] = photos.folder.map(described.gender).astype("str").fillna(photos.gender)
+    released = Released.read(run)
+    photos = stored.assign(
+        split=splits.assign_splits(stored, record.rules, released.splits), excluded=listed.excluded(stored)
+    )
+    described = attributes.with_genders(run, photos)
+    photos["gender"] = photos.folder.map(described.gender).astype("str")
     if (_was_excluded(stored) & ~photos.excluded).any():
         raise InputError(
             f"lines have left {exclusion_file.FILE} in {run}; run the whole curate build again to restore their crops"
@@ -131,9 +136,10 @@ def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str], at_hand: Embe
         ears["quality"], ears["identity_score"], found = measured.quality, measured.scores, measured.lookalikes
     homes = lookalikes.homes(photos)
     pairs = same_person.listed(run, found or [], homes)
-    held_back = lookalikes.held_back(pairs.lines, homes, undecided_too=record.rules.identity)
+    held_back = lookalikes.held_back(pairs.lines, homes, record.rules.identity, released.subjects)
     photos["person_elsewhere"] = photos.folder.isin(held_back)
 
+    ears = ears.join(released.marks(ears))
     if record.as_released:
         ears["doubtful_as_released"] = pd.MultiIndex.from_frame(ears[["folder", "file_img", "x", "y"]]).isin(
             record.doubtful_as_released
@@ -141,12 +147,12 @@ def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str], at_hand: Embe
     standing, unmatched = match_decisions(lines, ears, photos) if len(lines) else (filters.NO_DECISIONS, lines)
     verdicts = filters.verdicts(ears, photos, record.rules, standing, record.as_released)
     verdicts["split"] = photos.split.astype("category").take(ears.photo).array
-    verdicts["same_as"] = (
-        _same_as(photos.folder, lookalikes.first_names(pairs.lines, homes.dropna().index)).take(ears.photo).array
-    )
+    first_names = lookalikes.first_names(pairs.lines, homes.dropna().index)
+    verdicts["same_as"] = _same_as(photos.folder, first_names).take(ears.photo).array
     ears = pd.concat([ears, verdicts], axis=1)
-    ears["selected"], chosen = _select(ears, photos, record)
-    return _Judgement(stored[["folder", *_DECIDED_OF_PHOTOS]], photos, ears, listed, chosen, unmatched, found, pairs)
+    ears["selected"], chosen = _select(ears, described, record, released.earlier(first_names))
+    before = stored[["folder", *_DECIDED_OF_PHOTOS]]
+    return _Judgement(before, photos, ears, listed, chosen, standing, unmatched, found, pairs)
 
 
 def _same_as(subjects: pd.Series, first_names: dict[str, str]) -> pd.Series:
@@ -159,22 +165,23 @@ def _was_excluded(stored: pd.DataFrame) -> np.ndarray:
     return stored.excluded.fillna(False).to_numpy(bool)
 
 
-def _select(ears: pd.DataFrame, photos: pd.DataFrame, record: RunRecord) -> tuple[np.ndarray, Selection]:
+def _select(
+    ears: pd.DataFrame, described: pd.DataFrame, record: RunRecord, earlier: Earlier | None
+) -> tuple[np.ndarray, Selection]:
     kept = ears.kept.to_numpy()
     if record.as_released:
         return kept, {"problem": None}
-    genders = photos[["folder", "gender"]].drop_duplicates("folder").set_index("folder").gender
     selected = np.zeros(len(ears), bool)
-    columns = ["ear_id", "split", "folder", "height", "width", "ratio"]
+    columns = ["ear_id", "split", "folder", "photo", "height", "width", "ratio", "was_final"]
     usable = ears.loc[kept, columns]
     if (is_joined := ears.same_as[kept].notna()).any():
         usable["folder"] = usable.folder.mask(is_joined, ears.same_as[kept].astype("str"))
-    selected[kept], chosen = selection.select(usable, genders, record.rules)
+    selected[kept], chosen = selection.select(usable, described, record.rules, earlier)
     return selected, chosen
 
 
 def _log_moves(before: pd.DataFrame, photos: pd.DataFrame) -> None:
-    for split, count in selection.moved_subjects(before, photos).split.value_counts().items():
+    for split, count in splits.moved_subjects(before, photos).split.value_counts().items():
         log.warning(f"{count:,} subjects move to the {split} split")
 
 

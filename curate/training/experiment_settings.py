@@ -17,6 +17,7 @@ Metric = Literal[
     "rank_1",
     "rank_5",
     "aucmc",
+    "aucmc_trapezoid",
     "train_accuracy",
     "validation_accuracy",
 ]
@@ -26,6 +27,8 @@ class Cell(Settings):
     name: str
     after: str | None = None
     """An earlier cell whose model this one starts from."""
+    model: str | None = None
+    """A finished model to verify instead of training one, such as shipped."""
     train: dict[str, Any] = Field(default_factory=dict)
     verify: dict[str, Any] = Field(default_factory=dict)
 

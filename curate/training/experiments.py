@@ -3,17 +3,19 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
 from curate.errors import InputError
-from curate.evaluation.settings import VerifySettings
+from curate.evaluation.settings import UNKNOWN, VerifySettings
 from curate.files import outputs
 from curate.files.location import Location
+from curate.nets.folder import ModelFolder
 from curate.options import overridden, read_recipe, validate
 from curate.training.experiment_settings import ExperimentRecipe, ExperimentSettings
 from curate.training.train_settings import TrainSettings
@@ -25,7 +27,7 @@ log = logging.getLogger(__name__)
 class Trial:
     cell: str
     seed: int
-    train: TrainSettings
+    train: TrainSettings | None  # None for a finished model
     verify: VerifySettings
 
 
@@ -48,25 +50,25 @@ def _trials(recipe: ExperimentRecipe, settings: ExperimentSettings, seed: int) -
         )
 
     base = read_recipe(settings.recipe.parent / recipe.base) if recipe.base else {}
-    models: dict[str, Path] = {}
+    models: dict[str, str] = {}
     for cell in recipe.cells:
         shared = overridden(TrainSettings, base, placed(recipe.train))
         values = overridden(TrainSettings, shared, placed(cell.train)) | {"seed": seed}
         if cell.name in models or (cell.after and cell.after not in models):
             raise InputError(f"cell {cell.name!r}: names must differ, and `after` must name an earlier cell")
         if cell.after:
-            values["init"] = str(models[cell.after])
-        model = models[cell.name] = (
-            settings.folder / "models" / _digest(validate(TrainSettings, values).model_dump(mode="json"))
-        )
+            values["init"] = models[cell.after]
         checks = placed(recipe.verify) | placed(cell.verify)
-        out = settings.folder / "verifications" / f"{model.name}-{_digest(checks)}"
-        yield Trial(
-            cell.name,
-            seed,
-            validate(TrainSettings, values | {"out": model}).whole(),
-            validate(VerifySettings, {"report": False} | checks | {"model": model, "out": out}),
-        )
+        if cell.model:
+            models[cell.name], train = placed(cell.model), None
+            name = _digest({"model": models[cell.name]})
+        else:
+            name = _digest(validate(TrainSettings, values).model_dump(mode="json"))
+            models[cell.name] = str(settings.folder / "models" / name)
+            train = validate(TrainSettings, values | {"out": models[cell.name]}).whole()
+        out = settings.folder / "verifications" / f"{name}-{_digest(checks)}"
+        verify = validate(VerifySettings, {"report": False} | checks | {"model": models[cell.name], "out": out})
+        yield Trial(cell.name, seed, train, verify)
 
 
 def _digest(values: dict[str, Any]) -> str:
@@ -76,56 +78,13 @@ def _digest(values: dict[str, Any]) -> str:
 def run_experiment(settings: ExperimentSettings) -> pd.DataFrame:
     """Do what is not yet done, write `trials.csv` and `table.csv`, and return the table."""
     recipe, trials = plan(settings)
-    from curate.ear_sets.resolving import Split, open_set
-    from curate.evaluation.verification import verify
-    from curate.training.recogniser.ear_store import fingerprint
-    from curate.training.recognition import train_recogniser
-
     folder = settings.folder
     outputs.claim(folder, outputs.EXPERIMENT)
-    # Every input is opened before hours are spent. Its state goes beside each result, so that none goes stale unseen.
-    states: dict[tuple[Any, ...], str] = {}
-
-    def state(specs: tuple[str, ...], split: Split, final: bool, train: TrainSettings) -> str:
-        key: tuple[Any, ...] = (
-            specs,
-            split,
-            final,
-            train.size,
-            train.aligned,
-            train.padding,
-            train.aligner,
-            train.side,
-        )
-        key += (train.teacher, train.recuts)
-        if key not in states:
-            states[key] = fingerprint([open_set(spec, split, final) for spec in specs], train)
-        return states[key]
-
-    inputs = [
-        (
-            state(each.train.inputs, "train", each.train.final, each.train),
-            state(each.verify.dataset, "test", each.verify.final, each.train),
-        )
-        for each in trials
-    ]
+    _set_state.cache_clear()
+    states = [_state(trial) for trial in trials]  # so every input is opened before hours are spent
     (folder / "models").mkdir(parents=True, exist_ok=True)
     (folder / outputs.EXPERIMENT_MARK).touch()
-    rows = []
-    for trial, (trained_on, tested_on) in zip(trials, inputs, strict=True):
-        log.info(f"== {trial.cell}, seed {trial.seed}")
-        assert trial.verify.out is not None
-        for out, data, work in (
-            (trial.train.out, trained_on, train_recogniser),
-            (trial.verify.out, trained_on + tested_on, verify),
-        ):
-            mark = out / ".done"
-            if not mark.exists() or mark.read_text() != data:
-                work(trial.train if work is train_recogniser else trial.verify)  # type: ignore[arg-type]
-                mark.write_text(data)
-        held_out = json.loads((trial.train.out / "validation.json").read_text())
-        results = pd.read_csv(trial.verify.out / "results.csv", dtype={"dataset": str})
-        rows.append(results.assign(cell=trial.cell, seed=trial.seed, **held_out))
+    rows = [_run(trial, state) for trial, state in zip(trials, states, strict=True)]
     every = pd.concat(rows, ignore_index=True).set_index(["cell", "seed"]).reset_index()
     Location(folder).write("trials.csv", every.to_csv(index=False).encode())
     table = tabulate(every, recipe)
@@ -133,20 +92,72 @@ def run_experiment(settings: ExperimentSettings) -> pd.DataFrame:
     return table
 
 
+class _State(NamedTuple):
+    """Digests of a trial's inputs. They go beside each result, so that none goes stale unseen."""
+
+    model: str
+    test: str
+
+
+def _state(trial: Trial) -> _State:
+    from curate.training.recogniser.ear_store import preparation_digest
+
+    train, verify = trial.train, trial.verify
+    tested = "".join(_set_state(spec, "test", verify.final) for spec in verify.dataset)
+    if train is None:
+        return _State(ModelFolder.open(verify.model[0], "recogniser").digest(), tested)
+    trained = "".join(_set_state(spec, "train", train.final) for spec in train.inputs)
+    return _State(preparation_digest(train) + trained, tested)
+
+
+@cache
+def _set_state(spec: str, split: Literal["train", "test"], final: bool) -> str:
+    from curate.ear_sets.resolving import open_set
+    from curate.training.recogniser.ear_store import set_digest
+
+    return set_digest(open_set(spec, split, final))
+
+
+def _run(trial: Trial, state: _State) -> pd.DataFrame:
+    from curate.evaluation.verification import verify
+    from curate.training.recognition import train_recogniser
+
+    log.info(f"== {trial.cell}, seed {trial.seed}")
+    held_out, verified = {}, trial.verify.out_folder
+    if trial.train:
+        _unless_done(trial.train.out, state.model, partial(train_recogniser, trial.train))
+        held_out = json.loads((trial.train.out / "validation.json").read_text())
+    _unless_done(verified, state.model + state.test, partial(verify, trial.verify))
+    results = pd.read_csv(verified / "results.csv", dtype={"dataset": str})
+    return results.assign(cell=trial.cell, seed=trial.seed, **held_out)
+
+
+def _unless_done(out: Path, state: str, work: Callable[[], object]) -> None:
+    mark = out / ".done"
+    if not mark.exists() or mark.read_text() != state:
+        work()
+        mark.write_text(state)
+
+
+def _mark(cross_dataset: pd.Series) -> str:
+    said = set(cross_dataset.astype("str"))
+    return " *" if "False" in said else " ?" if UNKNOWN in said else ""
+
+
 def tabulate(trials: pd.DataFrame, recipe: ExperimentRecipe) -> pd.DataFrame:
-    """Mean ± sample standard deviation over seeds. A result that is not cross-dataset has a star."""
+    """Mean ± sample standard deviation over seeds. A result that is not known to be cross-dataset has a mark."""
 
     def spread(values: pd.Series) -> str:
         return (
             "-"
             if values.isna().all()
-            else f"{values.mean():.3f}" + (f" ± {values.std():.3f}" if len(values) > 1 else "")
+            else f"{values.mean():.3f}" + (f" ± {values.std():.3f}" if values.nunique() > 1 else "")
         )
 
     chosen = trials[trials.protocol.isin(recipe.protocols)]
     groups = chosen.reindex(columns=["cell", "protocol", "dataset", "cross_dataset", *recipe.metrics]).groupby(
         ["cell", "protocol", "dataset"], sort=False
     )
-    stars = groups.cross_dataset.all().map({True: "", False: " *"})
+    stars = groups.cross_dataset.agg(_mark)
     table = groups[list(recipe.metrics)].agg(spread).add(stars, axis=0)
     return table.unstack("dataset").reindex(table.index.droplevel("dataset").unique()).fillna("-")

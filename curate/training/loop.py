@@ -35,6 +35,7 @@ class Schedule:
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
     weight_decay: float = 0.05
     warmup: float = 0.03  # share of the steps
+    final_rate: float = 0.01  # relative to the peak
     clip: float = 5.0
     averaging: float = 0.0  # decay of the weights' moving average; 0 turns it off
     validations: int = 4
@@ -44,7 +45,7 @@ class Schedule:
 
     def rate_factor(self, step: int) -> float:
         ramp = min(1.0, (step + 1) / max(1.0, self.warmup * self.steps))
-        return ramp * (0.01 + 0.99 * (1 + math.cos(math.pi * step / self.steps)) / 2)
+        return ramp * (self.final_rate + (1 - self.final_rate) * (1 + math.cos(math.pi * step / self.steps)) / 2)
 
 
 class Objective(nn.Module):

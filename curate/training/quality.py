@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from curate.curation.identity import picture_numbers
-from curate.curation.selection import lots
+from curate.curation.splits import lots
 from curate.errors import InputError
 from curate.inference.embedder import Describer, load_describer
 from curate.runs import shards

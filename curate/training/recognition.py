@@ -18,13 +18,13 @@ from curate.curation.duplicates import as_words
 from curate.ear_sets.ear_set import EarSet
 from curate.errors import CurateError
 from curate.evaluation.ear_model import EarModel
-from curate.evaluation.provenance import Provenance
+from curate.evaluation.provenance import UNKNOWN_ORIGIN, Provenance
 from curate.files.location import Location
 from curate.nets import zoo
 from curate.nets.architecture import VGGS
 from curate.nets.folder import CONFIG, WEIGHTS, ModelFolder, is_model, packaged
 from curate.nets.recogniser import Recogniser
-from curate.nets.starts import start_from
+from curate.nets.starts import is_checkpoint, start_from
 from curate.nets.weights import save_model
 from curate.training.loop import Schedule, train
 from curate.training.model_output import claimed
@@ -80,7 +80,7 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
             ear_store.remove(settings)
             raise
         if figures is not None:
-            model = _save(net, settings, _provenance(sets, ears, inherited), figures)
+            model = _save(net, settings, _provenance(sets, ears, inherited, settings.init), figures)
             ear_store.remove(settings)  # a model folder is passed around, and must hold no crops
             _write_graphs(model, settings)
     return figures or {}
@@ -153,10 +153,11 @@ def _announce(ears: pd.DataFrame, schedule: Schedule, settings: TrainSettings) -
     log.info(f"{len(taught):,} ears {lesson}; {held_out} subjects held out; {schedule.steps:,} steps")
 
 
-def _provenance(sets: list[EarSet], ears: pd.DataFrame, inherited: list[Provenance]) -> Provenance:
+def _provenance(sets: list[EarSet], ears: pd.DataFrame, inherited: list[Provenance], start: str) -> Provenance:
     """The held-out ears count too, since they guide the choice of settings."""
     used = ears[ears.part != classes.TOO_FEW_PHOTOS]
-    provenance = Provenance.of([origin for each in sets for origin in each.origins], used, as_words(used["hash"]))
+    origins = [origin for each in sets for origin in each.origins] + [UNKNOWN_ORIGIN] * is_checkpoint(start)
+    provenance = Provenance.of(origins, used, as_words(used["hash"]))
     for earlier in inherited:
         provenance |= earlier
     return provenance

@@ -38,7 +38,7 @@ class TrainSettings(Settings):
     size: str = Field("224x128", pattern=r"^([3-9]\d|[1-9]\d\d)x([3-9]\d|[1-9]\d\d)$")
     """The input's HEIGHTxWIDTH."""
     init: str = "auto"
-    """shipped, a model folder, scratch, imagenet, a face checkpoint or its Hub name. auto: imagenet if possible."""
+    """shipped, a model folder, scratch, imagenet, a file of weights or its Hub name. auto: imagenet if possible."""
     freeze: int = Field(0, ge=0, le=64)
     """How many of the backbone's first blocks to freeze."""
     pooling: Literal["average", "grid"] = "average"
@@ -95,6 +95,8 @@ class TrainSettings(Settings):
     """Samples in a step, over all processes."""
     learning_rate: float = Field(0.1, gt=0)
     """The peak of the cosine schedule."""
+    final_rate: float = Field(0.01, ge=0, le=1)
+    """Where that schedule ends, relative to its peak."""
     head_rate: float = Field(1, gt=0)
     """The learning rate of a timm backbone's new head and of the classes, relative to the backbone's."""
     optimizer: Literal["adamw", "adam", "sgd"] = "sgd"

@@ -2,12 +2,11 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from curate.curation import duplicates, filters, ownership, selection
+from curate.curation import duplicates, filters, ownership
 from curate.curation.columns import HEAD
 from curate.curation.settings import Rules
+from curate.curation.splits import assign_splits
 from tests.kit import face, variant
 
 
@@ -99,33 +98,11 @@ def test_thumbnails_tell_a_recut_copy_from_a_changed_face():
     assert other < duplicates.MIN_AGREEMENT < recut
 
 
-def subjects(seed=0):
-    rng, rows = np.random.default_rng(seed), []
-    for split, name, count, spread in [("train", "few", 4, 30), ("train", "dull", 9, 0), ("train", "varied", 9, 30)] + [
-        ("test", name, 8, 5) for name in ("m1", "m2", "m3", "m4", "f1")
-    ]:
-        rows += [(f"{name}-{n}", split, name, 60 + rng.integers(spread + 1), 30) for n in range(count)]
-    ears = pd.DataFrame(rows, columns=["ear_id", "split", "folder", "height", "width"])
-    return ears.assign(ratio=ears.height / ears.width), pd.Series(list("mmmmf"), ["m1", "m2", "m3", "m4", "f1"])
-
-
-@given(st.integers(0, 1000))
-def test_selection_takes_varied_subjects_mixes_genders_and_ignores_row_order(seed):
-    ears, genders = subjects()
-    rules = Rules(min_train_ears=5, train_subjects=1, min_test_ears=6, test_subjects=2, test_ears=6, seed=seed)
-    selected, record = selection.select(ears, genders, rules)
-    assert record["train"] == ["varied"]
-    assert [name[0] for name in record["test"]] == ["f", "m"]
-    assert sorted(ears.folder[selected].value_counts()) == [6, 6, 9]
-    shuffled = ears.sample(frac=1, random_state=seed)
-    assert set(shuffled.ear_id[selection.select(shuffled, genders, rules)[0]]) == set(ears.ear_id[selected])
-
-
 def test_drawn_splits_are_subject_disjoint_and_stay_when_subjects_are_added():
     photos = pd.DataFrame(
         {"folder": [str(n // 2) for n in range(400)], "source_split": pd.Series([None] * 400, dtype="str")}
     )
-    splits = selection.assign_splits(photos, Rules(test_share=0.25))
+    splits = assign_splits(photos, Rules(test_share=0.25), {})
     assert (splits.groupby(photos.folder).nunique() == 1).all()
     assert (splits == "test").mean() == pytest.approx(0.25, abs=0.08)
-    assert selection.assign_splits(photos[:100], Rules(test_share=0.25)).tolist() == splits[:100].tolist()
+    assert assign_splits(photos[:100], Rules(test_share=0.25), {}).tolist() == splits[:100].tolist()

@@ -21,6 +21,13 @@ def tree(root, *paths):
         ("earvn", ["Images/098.A/098 (1).jpg", "Images/099.B/099 (1).jpg", "Description.txt"], ["098 - m", "099 - f"]),
         ("uerc", ["Train Dataset/0001/01.png", "Test Dataset/0002/01.png", "Test Dataset/files.txt"], ["0002 - -"]),
         ("awex", [f"{number:03d}/01.png" for number in range(1, 321)], [f"{number} - -" for number in range(101, 321)]),
+        (
+            "awex",
+            [f"{number:03d}/01.png" for number in range(1, 247)],
+            [f"{number:03d} - -" for number in range(1, 247)],
+        ),
+        ("uerc", [f"Test Dataset/{n:04d}/01.png" for n in range(1, 190)], [f"{n:04d} - -" for n in range(1, 181)]),
+        ("uerc-all", [f"Test Dataset/{n:04d}/01.png" for n in range(1, 190)], [f"{n:04d} - -" for n in range(1, 190)]),
         ("wput", ["a/1.jpg", "b/1.jpg"], ["a - -", "b - -"]),
     ],
 )

@@ -6,7 +6,8 @@ from scipy.optimize import brentq
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from curate.errors import InputError
-from curate.evaluation import identification, metrics, pairs
+from curate.evaluation import comparisons, curves, identification, metrics, pairs
+from curate.evaluation.scored import reportable
 
 tied_scores = st.lists(st.integers(-6, 6), min_size=1, max_size=250).map(lambda values: np.array(values) / 8)
 
@@ -41,12 +42,15 @@ def test_blocks_agree_with_scoring_every_pair_by_hand(seed, block, listed):
     embeddings = rng.choice([-0.25, 0.25], (count, 16))  # unit length, with exact and often equal scores
     subjects, left = rng.integers(0, 6, count), rng.random(count) < rng.choice([0, 0.5])
     is_probe = rng.random(count) < 0.5 if listed else None
+    photos = subjects * 10 + rng.integers(0, 4, count)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(identification, "_BLOCK", block)
-        results = pairs.score_pairs(embeddings, subjects, left, is_probe, resamples=3).results
+        found = pairs.score_pairs(embeddings, subjects, left, is_probe, resamples=3, photos=photos)
     scores, mates, same_side = embeddings @ embeddings.T, subjects[:, None] == subjects, left[:, None] == left
-    for protocol, allowed in zip(pairs.PROTOCOLS, (same_side, ~same_side, same_side | True), strict=True):
-        figures, once = results[protocol].figures, np.triu(allowed, 1)
+    assert [pair.score for pair in found.worst_impostor] == sorted(scores[np.triu(~mates)], reverse=True)[:8]
+    for protocol, by_side in zip(pairs.PROTOCOLS, (same_side, ~same_side, same_side | True), strict=True):
+        allowed = by_side & (photos[:, None] != photos)
+        figures, once = found.results[protocol].figures, np.triu(allowed, 1)
         genuine, impostor = scores[once & mates], scores[once & ~mates]
         expected = {"genuine": len(genuine), "impostor": len(impostor)}
         if len(genuine) and len(impostor):
@@ -60,6 +64,7 @@ def test_blocks_agree_with_scoring_every_pair_by_hand(seed, block, listed):
         if ranks:
             curve = [np.mean(np.array(ranks) <= rank) for rank in range(1, len(set(subjects)) + 1)]
             expected |= {"rank_1": curve[0], "rank_5": np.mean(np.array(ranks) <= 5), "aucmc": np.mean(curve)}
+            expected["aucmc_trapezoid"] = np.trapezoid(curve) / len(curve)
         assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
@@ -69,13 +74,97 @@ def test_the_interval_is_as_wide_as_fresh_subjects_make_the_figure_vary():
         centres = rng.normal(size=(40, 16)) * rng.uniform(0, 1.5, (40, 1))
         embeddings = centres[subjects] + rng.normal(size=(240, 16))
         embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
-        return pairs.score_pairs(embeddings, subjects, subjects < 0, resamples=100 * (seed == 0)).results["all"].figures
+        return pairs.score_pairs(embeddings, subjects, subjects < 0, resamples=100 * (seed == 0)).results["all"]
 
-    first = figures(0)
+    first = reportable(figures(0)).figures
     assert first["auc_low"] < first["auc"] < first["auc_high"]
     assert first["auc_high"] - first["auc_low"] == pytest.approx(
-        3.92 * np.std([figures(seed)["auc"] for seed in range(1, 40)]), rel=0.35
+        3.92 * np.std([figures(seed).figures["auc"] for seed in range(1, 40)]), rel=0.35
     )
+
+
+def generated(rng, subjects, strengths, noise=1.0):
+    embeddings = rng.normal(size=(len(strengths), 16))[subjects] * strengths[subjects, None]
+    embeddings += noise * rng.normal(size=embeddings.shape)
+    return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("digits", [2, 7], ids=["with ties", "without"])
+def test_the_figures_are_pyeers(digits):
+    from pyeer.cmc_stats import get_cmc_curve
+    from pyeer.eer_stats import calculate_roc, get_decidability_value, get_eer_values
+
+    rng, subjects = np.random.default_rng(0), np.arange(300) // 6
+    embeddings = generated(rng, subjects, np.ones(50)).astype(np.float32)
+    scores, mates = embeddings @ embeddings.T, subjects[:, None] == subjects
+    genuine, impostor = (scores[np.triu(kind, 1)].astype(float).round(digits) for kind in (mates, ~mates))
+    ours = metrics.of_scores(genuine, impostor)
+    _, fmr, fnmr = calculate_roc(genuine, impostor)
+    _, eer_low, eer_high, _ = get_eer_values(fmr, fnmr)
+    # pyeer brackets the EER between two thresholds, and takes the FMR that is nearest, where ours may not exceed it.
+    assert eer_low - 1e-9 <= ours["eer"] <= eer_high + 1e-9
+    assert ours["fnmr_at_fmr_1"] == pytest.approx(fnmr[fmr <= 0.01].min())
+    assert ours["fnmr_at_fmr_0.1"] == pytest.approx(fnmr[fmr <= 0.001].min())
+    assert ours["d_prime"] == pytest.approx(
+        get_decidability_value(genuine.mean(), genuine.std(), impostor.mean(), impostor.std())
+    )
+
+    is_probe = np.arange(300) % 6 > 0
+    ranked = pairs.score_pairs(embeddings, subjects, subjects < 0, is_probe).results["all"]
+    candidates = {
+        probe: ([subjects[probe]], sorted(enumerate(scores[probe, ~is_probe]), key=lambda match: -match[1]))
+        for probe in np.flatnonzero(is_probe)
+    }
+    assert ranked.cmc == pytest.approx(get_cmc_curve(candidates, 50))
+
+
+def test_with_no_true_difference_the_paired_interval_covers_zero_as_often_as_it_says():
+    subjects, covered = np.arange(150) // 5, []
+    for seed in range(500):
+        rng = np.random.default_rng(seed)
+        strengths = rng.uniform(0.5, 1.5, 30)  # some subjects are hard for both models
+        shared = generated(rng, subjects, strengths)
+        models = [shared + 0.7 * generated(rng, subjects, strengths) for _ in range(2)]
+        one, other = (
+            pairs.score_pairs(each / np.linalg.norm(each, axis=1, keepdims=True), subjects, subjects < 0).results["all"]
+            for each in models
+        )
+        found = [comparisons.difference(metric, one, other)[1] for metric in ("auc", "eer", "fnmr_at_fmr_1")]
+        covered.append([interval.low <= 0 <= interval.high for interval in found])
+    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 3, abs=0.03)
+
+
+def test_the_roc_is_exact_and_ends_where_the_impostor_pairs_do():
+    rng, subjects = np.random.default_rng(0), np.arange(90) // 3
+    embeddings = generated(rng, subjects, np.ones(30)).astype(np.float32)
+    scores, mates = embeddings @ embeddings.T, subjects[:, None] == subjects
+    genuine, impostor = scores[np.triu(mates, 1)], np.sort(scores[np.triu(~mates)])[::-1]
+    fmr, accepted = curves.roc_points(pairs.score_pairs(embeddings, subjects, subjects < 0).results["all"])
+    assert fmr.min() == 1 / len(impostor)
+    assert accepted[1:] == pytest.approx([(genuine > impostor[round(rate * len(impostor))]).mean() for rate in fmr[1:]])
+
+
+@pytest.mark.parametrize(
+    ("subjects", "given", "withheld", "note"),
+    [
+        ([0, 0, *range(1, 30)], [], ["auc", "rank_1"], "too few pairs"),
+        ([0] * 9, [], ["auc", "rank_1"], "too few probes or subjects to rank"),
+        ([0] * 9 + [1] * 9, ["auc", "rank_1"], ["auc_low", "rank_1_low", "rank_5"], "too few subjects for an interval"),
+    ],
+)
+def test_figures_that_rest_on_too_little_are_withheld(subjects, given, withheld, note):
+    subjects = np.array(subjects)
+    embeddings = generated(np.random.default_rng(0), subjects, np.ones(30))
+    result = reportable(pairs.score_pairs(embeddings, subjects, subjects < 0).results["all"])
+    assert [name for name in given + withheld if name in result.figures] == given
+    assert note in result.note
+
+
+def test_a_perfect_figure_has_an_interval_that_follows_the_number_of_subjects():
+    subjects = np.arange(40) // 4
+    embeddings = generated(np.random.default_rng(0), subjects, np.ones(10), noise=0.01)
+    figures = reportable(pairs.score_pairs(embeddings, subjects, subjects < 0).results["all"]).figures
+    assert (figures["rank_1"], figures["rank_1_low"]) == (1, pytest.approx(0.69, abs=0.005))
 
 
 def test_too_many_genuine_pairs_are_refused():

@@ -8,7 +8,7 @@ import webdataset
 from pycocotools.coco import COCO
 from torchvision.datasets import ImageFolder
 
-from curate.exports.release_reading import Release
+from curate.exports.release_reading import read_lists
 from curate.files.pixels import read_pixels
 from tests.kit import SUBJECTS, curate, ears_of, files_of, save, spreadsheet_forms, started, variant
 
@@ -19,7 +19,9 @@ SMALL = ("--min-train-ears", 5, "--train-subjects", 4, "--min-test-ears", 5, "--
 @pytest.fixture(scope="module")
 def release(finished, tmp_path_factory):
     out = tmp_path_factory.mktemp("release") / "csv"
-    assert "No final release: 0 of the 600 train subjects" in curate("export", finished, "--out", out)
+    assert "No final release: no train subject has 250" in curate(
+        "export", shutil.copytree(finished, out.with_name("run")), "--out", out
+    )
     return out
 
 
@@ -28,7 +30,13 @@ def test_the_release(release, finished):
     assert set(files) == {
         "automatic/train.csv",
         "automatic/test.csv",
+        *(f"protocol/{name}.csv" for name in ("folds", "gallery", "probes", "pairs_same_side", "pairs_opposite_side")),
+        *(f"figures/{name}.pdf" for name in ("ears_per_subject", "height", "ratio", "quality")),
         "statistics.csv",
+        "statistics_by_attribute.csv",
+        "release.json",
+        "CITATION.cff",
+        "croissant.json",
         "README.md",
         "SHA256SUMS",
         ".curate-export",
@@ -56,6 +64,7 @@ def test_a_repeat_is_identical_and_a_final_release_is_never_lost(run, release, t
         assert "holds a final release" in curate("export", run, "--format", form, "--out", out, status=2)
     assert files_of(out) == before
     out = tmp_path / "other"
+    (run / "released.parquet").unlink()
     for _ in range(2):
         curate("export", run, "--out", out)
     assert files_of(out) == files_of(release)
@@ -95,14 +104,17 @@ def test_the_original_form_and_photos_that_are_not_as_released(release, people, 
     save(variant(0)[:-10], root / "n000003/0000_01.jpg")
     assert "1 other_size" in curate(*build, "--annotations", release / "automatic/test.csv", status=1)
     (root / "n000003/0000_01.jpg").unlink()
-    assert "n000003/0000_01.jpg" in curate(*build, "--annotations", release / "automatic/test.csv", status=1)
+    assert "gone, such as n000003/0000_01.jpg" in curate(*build, "--annotations", release / "automatic/test.csv")
+    shutil.rmtree(root / "n000004")
+    elsewhere = ("build", "--root", root, "--out", tmp_path / "other", "--workers", 1)
+    assert "15 of the release's 28" in curate(*elsewhere, "--annotations", release / "automatic/test.csv", status=1)
 
 
 def test_a_release_saved_by_a_spreadsheet_reads_the_same(release, tmp_path):
     path = release / "automatic/train.csv"
     for saved in spreadsheet_forms(pd.read_csv(path, dtype={"folder": str}, keep_default_na=False)).values():
         (tmp_path / "saved.csv").write_bytes(saved)
-        pd.testing.assert_frame_equal(Release([tmp_path / "saved.csv"]).ears, Release([path]).ears)
+        pd.testing.assert_frame_equal(read_lists([tmp_path / "saved.csv"]), read_lists([path]))
 
 
 def test_torchvision_reads_the_image_folder(finished, people, tmp_path):
@@ -141,5 +153,22 @@ def test_what_a_killed_export_leaves_is_in_sight_and_goes_with_the_next(finished
     with started("curate.export", *export, env={"PYTHONPATH": str(tmp_path)}) as killed:
         assert killed.wait(120) == 9
     assert any(tmp_path.glob("exports/crops.unfinished-export/**/*.png"))
-    curate("export", finished, "--out", tmp_path / "exports/release")
+    curate("export", finished, "--format", "coco", "--out", tmp_path / "exports/coco")
     assert not any(tmp_path.glob("exports/**/*.png"))
+
+
+@pytest.mark.parametrize("numbered", [False, True], ids=["odd names", "only numbers in one split"])
+def test_hugging_face_loads_the_image_folder_with_subject_and_side(run, tmp_path, numbered):
+    import datasets
+
+    if numbered:
+        (run / "exclude.txt").write_text("\n".join(SUBJECTS["train"][1:]))
+    curate("export", run, "--format", "imagefolder", "--out", tmp_path / "out")
+    loaded = datasets.load_dataset("imagefolder", data_dir=str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
+    found = {
+        (split, ear["ear_id"], ear["subject"].removeprefix("'"), ear["side"], ear["image"].height)
+        for split, ears in loaded.items()
+        for ear in ears
+    }
+    kept = ears_of(run).query("kept")
+    assert found == set(kept[["split", "ear_id", "folder", "side", "height"]].itertuples(False, None))

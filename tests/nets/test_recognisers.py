@@ -66,6 +66,15 @@ def test_a_face_checkpoint_loads_strictly_in_both_layouts(tmp_path, layout):
         start_from(str(path), Architecture("iresnet34", (32, 32)))
 
 
+def test_the_original_adaface_weights_get_bgr(tmp_path):
+    face = IResNet("iresnet18", (32, 32), layout="adaface").eval()
+    tensors = {f"model.{adaface_name(key)}": value for key, value in face.state_dict().items()}
+    torch.save({"state_dict": tensors | {"head.kernel": torch.zeros(2)}}, tmp_path / "adaface.ckpt")
+    net, _ = start_from(str(tmp_path / "adaface.ckpt"), Architecture("iresnet18", (32, 32)))
+    images = torch.rand(1, 3, 32, 32) * 255
+    torch.testing.assert_close(net.eval()(images), face((images.flip(1) / 255 - 0.5) / 0.5), rtol=1e-3, atol=1e-3)
+
+
 def test_pickled_code_is_never_run(tmp_path):
     class Trap:
         def __reduce__(self):
@@ -105,3 +114,21 @@ def test_the_batch_shrinks_when_memory_runs_out():
     network = EagerNetwork(Cramped())
     assert network(np.arange(20))[0].tolist() == list(range(0, 40, 2))
     assert network.batch_size == 2
+
+
+@pytest.mark.parametrize(
+    ("backbone", "options"), [("resnet18", {}), ("vit_tiny_patch16_224", {"pooling": "grid", "depth": 3})]
+)
+def test_a_plain_timm_state_dict_is_a_start(tmp_path, backbone, options):
+    import timm
+
+    tensors, architecture = timm.create_model(backbone).state_dict(), Architecture(backbone, (64, 32), **options)
+    torch.save(tensors, tmp_path / "theirs.pth")
+    net, fresh = start_from(str(tmp_path / "theirs.pth"), architecture)
+    assert fresh == ["head"]
+    assert all(
+        torch.equal(value, tensors[key]) for key, value in net.net.body.state_dict().items() if key != "pos_embed"
+    )
+    torch.save(dict(list(tensors.items())[1:]), tmp_path / "theirs.pth")
+    with pytest.raises(InputError, match="lacks tensor"):
+        start_from(str(tmp_path / "theirs.pth"), architecture)

@@ -26,15 +26,6 @@ def reviewing():
     return start
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    need(shutil.which("chromium"), "chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
 @pytest.fixture
 def page(browser):
     """It may reach nothing but the review, and its scripts may not fail."""

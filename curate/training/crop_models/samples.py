@@ -11,8 +11,8 @@ from curate.training import photo_augment
 from curate.training.fit_settings import Kind
 
 _TILTED = 0.25  # the share of a classifier's samples that is turned far
-_MOST_TILT = {"ear-classifier": 55, "side": 100}  # the side must be right wherever an ear may still pass for one
-_LEAST_WRONG_TURN = 80  # from here on an ear counts as none, since its side would be misread
+_MOST_TILT = {"ear-classifier": 66, "side": 100}  # the side must be right wherever an ear may still pass for one
+_LEAST_WRONG_TURN = 92  # from here on an ear counts as none, since its side would be misread
 _WRONGLY_TURNED, _A_PART = 0.12, 0.05  # shares of the ears that are made into negatives
 _AT_THE_EDGE = 0.2  # the share of samples whose photo ends near the box
 

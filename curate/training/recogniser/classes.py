@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from curate.curation.selection import lots
+from curate.curation.splits import lots
 from curate.errors import InputError
 from curate.training.train_settings import TrainSettings
 

@@ -65,16 +65,21 @@ class EarStore:
 
 def fingerprint(sets: list[EarSet], settings: TrainSettings) -> str:
     """Changes with the ears, their labels, or how they are prepared."""
+    return hashlib.sha256("".join([preparation_digest(settings), *map(set_digest, sets)]).encode()).hexdigest()
+
+
+def preparation_digest(settings: TrainSettings) -> str:
     models = [ModelFolder.open(settings.aligner, "aligner"), ModelFolder.open(settings.side, "side")]
     if settings.teacher:
         models.append(ModelFolder.open(settings.teacher, "recogniser"))
     preparation = (settings.aligned, settings.size, settings.padding, settings.recuts)
-    digest = hashlib.sha256(repr(([model.digest() for model in models], preparation)).encode())
-    for ears in sets:
-        state = ears.table.content_hash if ears.run else ears.table.path.map(_stamp)
-        labels = ears.table[["path", "subject", "person", "side"]].assign(state=state)
-        digest.update(pd.util.hash_pandas_object(labels).to_numpy().tobytes())
-    return digest.hexdigest()
+    return hashlib.sha256(repr(([model.digest() for model in models], preparation)).encode()).hexdigest()
+
+
+def set_digest(ears: EarSet) -> str:
+    state = ears.table.content_hash if ears.run else ears.table.file.map(_stamp)
+    labels = ears.table[["path", "subject", "person", "side"]].assign(state=state)
+    return hashlib.sha256(pd.util.hash_pandas_object(labels).to_numpy().tobytes()).hexdigest()
 
 
 def _stamp(path: str) -> str:

@@ -1,0 +1,122 @@
+"""A release's test ears, cut out of the user's own copy of the photos, and its protocol's lists."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from curate.curation.columns import SIDES
+from curate.curation.geometry import cut
+from curate.ear_sets import resolving
+from curate.ear_sets.ear_set import Crop, EarSet
+from curate.errors import InputError
+from curate.exports import protocol
+from curate.exports.release_folder import ReleasedRun, ReleaseFolder
+from curate.exports.release_reading import Release, read_list
+from curate.files import pixels
+from curate.files.spreadsheet import read_sheet
+from curate.runs.ear_crops import alignment_of
+from curate.runs.released import Place
+from curate.sources.photos import PhotoFile, Source
+
+
+@dataclass(frozen=True)
+class Lists:
+    """Of a protocol."""
+
+    pairs: dict[str, pd.DataFrame]  # by the kind of pair
+    roles: pd.Series  # gallery or probe, by ear id
+
+
+def open_release(name: str, release: ReleaseFolder, roots: Sequence[str], final: bool) -> EarSet:
+    """Each of `roots` is PHOTOS, or NAME=PHOTOS for the dataset or the release's run of that name."""
+    path = release.path / (Place.FINAL if final else Place.AUTOMATIC) / "test.csv"
+    ears = read_list(path) if path.is_file() else pd.DataFrame()
+    if ears.empty:
+        raise InputError(f"{release.path} has no ear in {path.relative_to(release.path)}")
+    runs = [run for run in release.info.runs if (ears.run == run.name).any()]
+    sources = {run.name: Source(run.source, _root(name, run, roots), None, run.subject_pattern) for run in runs}
+    table = ears.sort_values("ear_id", ignore_index=True).assign(
+        subject=lambda ears: ears.same_as.where(ears.same_as != "", ears.folder),
+        side=lambda ears: ears.model_side.map(SIDES),
+        path=lambda ears: ears.folder + "/" + ears.file_img + "#" + ears.ear_id,
+        photo=lambda ears: ears.run + "/" + ears.folder + "/" + ears.file_img,
+        picture=lambda ears: ears.photo,
+        **dict.fromkeys(["gender", "ethnicity", "role"]),
+    )
+    for run, listed in table.groupby("run"):
+        waiting = Release(listed)
+        if next(waiting.find(_outside_training(sources[run])), None) is None:
+            raise waiting.none_in(sources[run].root)
+    origins = [resolving.origin_of_photos(each.kind, each.root.url if each.root else None) for each in sources.values()]
+    aligners = {run.aligner for run in runs}
+    return EarSet(
+        name,
+        origins[0],
+        resolving.with_people(table, origins[0]),
+        aligner=aligners.pop() if len(aligners) == 1 else None,
+        public_names=origins[1:] + resolving.public_sets(name, *(source.name for source in sources.values())),
+        cut=partial(_cut, sources),
+    )
+
+
+def lists_of(release: ReleaseFolder) -> Lists | None:
+    folder = release.path / protocol.FOLDER
+    if not folder.is_dir():
+        return None
+    roles = [
+        pd.Series(role, read_sheet(folder / name, str(folder / name), [("ear_id",)]).text("ear_id"), dtype="str")
+        for role, name in (("gallery", protocol.GALLERY), ("probe", protocol.PROBES))
+    ]
+    return Lists({kind: _pairs(folder / name) for kind, name in protocol.PAIRS.items()}, pd.concat(roles))
+
+
+def _pairs(path: Path) -> pd.DataFrame:
+    sheet = read_sheet(path, str(path), [("fold", "ear_id_1", "ear_id_2", "genuine")])
+    numbers = {name: sheet.integers(name) for name in ("fold", "genuine")}
+    return pd.DataFrame(numbers | {name: sheet.text(name) for name in ("ear_id_1", "ear_id_2")})
+
+
+def _root(dataset: str, run: ReleasedRun, roots: Sequence[str]) -> str:
+    given = dict(map(resolving.name_and_place, roots))
+    usual = f"{os.environ.get('CURATE_DATA') or 'data'}/{run.source}"
+    found = next((given[name] for name in (run.name, dataset, None) if name in given), None)
+    if found is None and run.source != "demo" and not Path(usual).exists():
+        named = f"{run.name}=" if run.name else ""
+        raise InputError(f"{dataset} is a release, which holds no pixels; give your photos as --root {named}{run.root}")
+    return found or usual
+
+
+def _outside_training(source: Source) -> Iterator[PhotoFile]:
+    """A train photo may have the same names as a test photo."""
+    return (file for file in source.photos() if file.place.split != "train")
+
+
+def _cut(sources: dict[str, Source], ears: EarSet) -> Iterator[Crop]:
+    for name, listed in ears.table.groupby("run"):
+        release, source, found = Release(listed), sources[name], set()
+        for file, own in release.find(_outside_training(source)):
+            found |= set(own.index)
+            yield from _of_photo(source, file, own, ears.failures)
+            if len(found) == len(listed):
+                break
+        ears.failures.update(dict.fromkeys(listed.index.difference(list(found)), "missing"))
+
+
+def _of_photo(source: Source, file: PhotoFile, ears: pd.DataFrame, failures: dict[int, str]) -> Iterator[Crop]:
+    try:
+        if not 0 <= file.size <= pixels.MAX_BYTES:
+            raise pixels.UnreadableError("unreadable")
+        photo = pixels.decode(
+            source.folder.read(file.path) if file.data is None and source.folder else file.data or b""
+        )
+        if (ears.photo_height.iloc[0], ears.photo_width.iloc[0]) != photo.shape[:2]:
+            raise pixels.UnreadableError("other_size")
+    except (pixels.UnreadableError, PermissionError) as error:
+        failures.update(dict.fromkeys(ears.index, getattr(error, "status", "unreadable")))
+        return
+    for ear in ears.itertuples():
+        yield Crop(ear.Index, cut(photo, (ear.x, ear.y, ear.x2, ear.y2)).copy(), alignment_of(ear), None)

@@ -1,0 +1,112 @@
+"""All that a verification has found, as tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from curate.evaluation import comparisons, folds
+from curate.evaluation.contenders import Contender
+from curate.evaluation.embedding_file import EmbeddingFile
+from curate.evaluation.pairs import Result
+from curate.evaluation.released_ears import Lists
+from curate.evaluation.scored import COLUMNS, Scored
+
+
+@dataclass(frozen=True)
+class Results:
+    by_dataset: Sequence[Sequence[Scored]]  # each in the order of the models
+    places: dict[str, str]  # where each dataset is, as the user gave it
+    lists: dict[str, Lists]  # of the datasets that are releases
+    protocol: str  # to show where there is room for one
+
+    @property
+    def scored(self) -> list[Scored]:
+        return [each for dataset in self.by_dataset for each in dataset]
+
+    @property
+    def models(self) -> list[Contender]:
+        return [each.model for each in self.by_dataset[0]]
+
+    def shown_protocol(self, dataset: Sequence[Scored]) -> str:
+        """All pairs stand in where a dataset has too few of that kind."""
+        return self.protocol if dataset[0].scores.results[self.protocol].curve else "all"
+
+    @cached_property
+    def whole(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            _of(each) | _figures(protocol, result) | each.facts
+            for each in self.scored
+            for protocol, result in each.scores.results.items()
+        )
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            _of(each)
+            | {"attribute": group.attribute, "group": group.value, "subjects": group.subjects}
+            | _figures(protocol, result)
+            for each in self.scored
+            for group in each.groups
+            for protocol, result in group.results.items()
+        )
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        return comparisons.compare(self.scored)
+
+    @cached_property
+    def folds(self) -> pd.DataFrame:
+        listed = [
+            folds.on_the_lists(each, self.lists[each.dataset]) for each in self.scored if each.dataset in self.lists
+        ]
+        return pd.concat(listed, ignore_index=True) if listed else pd.DataFrame(columns=folds.COLUMNS)
+
+    @cached_property
+    def discard(self) -> pd.DataFrame:
+        rows = [
+            _of(each) | {"discarded": share, "fnmr": fnmr}
+            for each in self.scored
+            for share, fnmr in each.error_versus_discard().items()
+        ]
+        return pd.DataFrame(rows, columns=["model", "dataset", "discarded", "fnmr"])
+
+    @cached_property
+    def costs(self) -> pd.DataFrame:
+        """By model."""
+        sets = [dataset[0].embedded for dataset in self.by_dataset]
+        images = sum(len(each.table) for each in sets)
+        rows = {
+            model.name: {
+                "parameters": model.parameters,
+                "file_bytes": model.file_bytes,
+                "ms_per_ear": round(1000 * sum(each.seconds.get(model.name, np.nan) for each in sets) / images, 2),
+                "description": model.description,
+            }
+            for model in self.models
+        }
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+        return table.astype({"parameters": "Int64", "file_bytes": "Int64"})
+
+    @cached_property
+    def unread(self) -> pd.DataFrame:
+        sets = [dataset[0].embedded.ears for dataset in self.by_dataset]
+        images = [(ears.name, ears.table.path[row], status) for ears in sets for row, status in ears.failures.items()]
+        extra = [
+            ("", path, f"extra embedding of {model.name}")
+            for model in self.models
+            if isinstance(model.embed, EmbeddingFile)
+            for path in model.embed.extra
+        ]
+        return pd.DataFrame(images + extra, columns=["dataset", "path", "status"])
+
+
+def _of(scored: Scored) -> dict[str, Any]:
+    return {"model": scored.model.name, "dataset": scored.dataset}
+
+
+def _figures(protocol: str, result: Result) -> dict[str, Any]:
+    return {"protocol": protocol} | dict.fromkeys(COLUMNS, np.nan) | result.figures | {"note": result.note}

@@ -1,0 +1,67 @@
+"""An export as a few sheets of crops, for a paper's figures. They show people's ears, so a release has none."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from curate.curation.columns import ALIGNMENT, QUALITY_BANDS
+from curate.curation.crops import to_png
+from curate.curation.geometry import resize
+from curate.curation.splits import lots
+from curate.exports import contents
+from curate.exports.contents import Part
+from curate.files.spreadsheet import as_csv
+from curate.runs.ear_crops import ear_pixels
+
+_ROWS, _COLUMNS = 6, 14
+_CELL, _GAP = (160, 104), 4  # pixels
+_MOST_DRAWN = 50_000
+_NEEDED = ["ear_id", "stored_id", "run", "shard", "subject", "side", "quality", "x", "y", "height", "width", *ALIGNMENT]
+
+
+def write_sheets(parts: Sequence[Part], out: Path, final: bool, aligned: bool) -> int:
+    """`sheets.csv` says which ear is where, so that a removal can be traced to a figure."""
+    ears = contents.frame(parts, _NEEDED, final)
+    ears = ears[ears.subject.isin(_some_subjects(ears))]
+    ears = ears.assign(lot=lots(ears.ear_id, parts[0].record.rules.seed)).sort_values("lot")
+    cells = pd.concat([row.assign(column=range(len(row))) for row in _rows(ears)] or [ears], ignore_index=True)
+    for name, own in cells.groupby("sheet") if len(cells) else ():
+        (out / f"{name}.png").write_bytes(to_png(_sheet(parts, own, aligned)))
+    listed = cells.reindex(columns=["sheet", "row", "column", "ear_id", "subject", "side", "quality"])
+    (out / "sheets.csv").write_bytes(as_csv(listed))
+    return cells.ear_id.nunique()
+
+
+def _some_subjects(ears: pd.DataFrame) -> pd.Index:
+    counts = ears.subject.value_counts().sort_index()
+    counts = counts.iloc[np.argsort(lots(counts.index, 0))]
+    return counts.index[counts.cumsum() - counts < _MOST_DRAWN]
+
+
+def _rows(ears: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Random ears; a row for each of a few subjects; and a row for each band of quality, the best first."""
+    across_subjects = ears.iloc[np.argsort(ears.groupby("subject").cumcount(), kind="stable")]
+    for row in range(_ROWS):
+        yield across_subjects[row * _COLUMNS : (row + 1) * _COLUMNS].assign(sheet="ears", row=row)
+    sizes = ears.subject.value_counts(sort=False).clip(upper=_COLUMNS)
+    for row, subject in enumerate(sizes.sort_values(ascending=False, kind="stable").index[:_ROWS]):
+        yield ears[ears.subject == subject][:_COLUMNS].sort_values("side").assign(sheet="subjects", row=row)
+    bands = np.digitize(across_subjects.quality, QUALITY_BANDS[1:-1])
+    for row, band in enumerate(np.unique(bands[across_subjects.quality.notna()])[::-1]):
+        yield across_subjects[bands == band][:_COLUMNS].assign(sheet="quality", row=row)
+
+
+def _sheet(parts: Sequence[Part], cells: pd.DataFrame, aligned: bool) -> np.ndarray:
+    height, width = _CELL
+    page = np.full(((cells.row.max() + 1) * height, (cells.column.max() + 1) * width, 3), 255, np.uint8)
+    for part in parts:
+        for ear, png in part.crops_of(cells[cells.run == part.name]):
+            crop = ear_pixels(ear, png, aligned)
+            scale = min((height - _GAP) / crop.shape[0], (width - _GAP) / crop.shape[1])
+            tile = resize(crop, *(max(1, int(side * scale)) for side in crop.shape[:2]))
+            top = ear.row * height + (height - tile.shape[0]) // 2
+            left = ear.column * width + (width - tile.shape[1]) // 2
+            page[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+    return page

@@ -1,0 +1,148 @@
+"""`released.parquet`: what a run has released, so that its subjects and ears keep their place in later releases."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BaseModel
+
+from curate.curation.columns import BOX
+from curate.curation.geometry import paired_overlaps
+from curate.curation.review_matching import MIN_OVERLAP
+from curate.curation.selection import Earlier
+from curate.curation.settings import Rules
+from curate.errors import CurateError
+from curate.runs.run import Run
+
+FILE = "released.parquet"
+LINES = pa.schema(
+    [
+        *((name, pa.string()) for name in ("ear_id", "split", "folder", "file_img", "place")),
+        *((name, pa.int32()) for name in BOX),
+        ("identity_doubtful", pa.bool_()),
+    ]
+)
+_HISTORY = b"history"
+_BY_A_PERSON = ["excluded", "review"]
+
+
+class Place(StrEnum):
+    FINAL = "final"
+    AUTOMATIC = "automatic"
+    LEFT = "left"  # through a rule. Only its subject's split is still remembered
+
+
+class History(BaseModel):
+    rules: Rules = Rules.model_validate({})  # of the last release
+    versions: dict[str, str] = {}  # the digest of each release's lists
+    adopted: list[str] = []  # the digests of releases that another run, or 0.1.0, made
+    folds: dict[str, int] = {}  # of the protocol, by subject
+
+
+@dataclass(frozen=True)
+class Released:
+    """`lines` has one for each ear that was ever released. One that a person has taken out keeps its `place`."""
+
+    history: History
+    lines: pd.DataFrame
+
+    @classmethod
+    def read(cls, run: Run) -> Self:
+        if not run.exists(FILE):
+            return cls(History(), LINES.empty_table().to_pandas())
+        try:
+            with run.parquet(FILE) as file:
+                history = History.model_validate_json(file.schema_arrow.metadata[_HISTORY])
+                return cls(history, file.read().to_pandas(self_destruct=True, split_blocks=True))
+        except CurateError as error:
+            raise CurateError(
+                f"{FILE} in {run} is damaged; delete it, and give the last release as --since to the next export"
+            ) from error
+
+    def write(self, run: Run) -> None:
+        described = LINES.with_metadata({_HISTORY: self.history.model_dump_json()})
+        with run.writer(FILE, described) as writer:
+            writer.write_table(pa.Table.from_pandas(self.lines, LINES, preserve_index=False).cast(described))
+
+    @property
+    def splits(self) -> dict[str, str]:
+        """By subject."""
+        return self.lines.drop_duplicates("folder").set_index("folder").split.to_dict()
+
+    @property
+    def subjects(self) -> list[str]:
+        return self.lines.folder[self.lines.place != Place.LEFT].unique().tolist()
+
+    def marks(self, ears: pd.DataFrame) -> pd.DataFrame:
+        """For `ears`, the columns from which the rules and the selection learn what was released."""
+        lines = self._lines_of(ears)
+
+        def of_ears(flags: pd.Series) -> np.ndarray:
+            return np.append(flags.to_numpy(bool), False)[lines]
+
+        is_released, rules = of_ears(self.lines.place != Place.LEFT), self.history.rules
+        marks = {
+            "released": is_released,
+            "was_final": of_ears(self.lines.place == Place.FINAL),
+            "passed_duplicates": is_released & rules.duplicates,
+            "passed_identity": is_released & rules.identity,
+            "doubtful_as_released": is_released & of_ears(self.lines.identity_doubtful),
+        }
+        return pd.DataFrame(marks, ears.index)
+
+    def earlier(self, first_names: dict[str, str]) -> Earlier | None:
+        """`first_names` are of subjects that a reviewer has joined."""
+        if self.lines.empty:
+            return None
+        places = (
+            self.lines[self.lines.place == Place.FINAL].groupby(["split", "folder"]).size().reset_index(name="ears")
+        )
+        places["folder"] = places.folder.replace(first_names)
+        return Earlier(places.groupby(["split", "folder"], as_index=False).sum(), self.history.rules)
+
+    def after(self, ears: pd.DataFrame, history: History) -> Self:
+        """With one more release. `ears` are all of the run's, with a `reason`, and a `place` if they are in it."""
+        lines, is_in = self._lines_of(ears), ears.place.notna().to_numpy()
+        old = self.lines.assign(goes_on=False)
+        old.loc[lines[(lines >= 0) & is_in], "goes_on"] = True
+        old.loc[lines[(lines >= 0) & ~ears.reason.isin(_BY_A_PERSON)], "place"] = Place.LEFT
+        old, new = old[~old.goes_on], ears.loc[is_in, LINES.names]
+        unselected = set(new.folder.unique()) - set(new.folder[new.place == Place.FINAL].unique())
+        old.loc[(old.place == Place.FINAL) & old.folder.isin(list(unselected)), "place"] = Place.AUTOMATIC
+        return replace(self, history=history, lines=pd.concat([new, old[LINES.names]], ignore_index=True))
+
+    def adopting(self, lines: pd.DataFrame, rules: Rules) -> Self:
+        """With the `lines` of a release that this run does not remember. They override its own."""
+        own = self.lines[positions(self.lines.ear_id, lines.ear_id) < 0]
+        own = own.assign(place=own.place.replace({Place.FINAL: Place.AUTOMATIC}))
+        history = self.history.model_copy(update={"rules": rules})
+        return replace(self, history=history, lines=pd.concat([lines[LINES.names], own], ignore_index=True))
+
+    def forgotten(self) -> Self:
+        """The versions stay taken."""
+        return replace(self, history=self.history.model_copy(update={"folds": {}}), lines=self.lines[:0])
+
+    def _lines_of(self, ears: pd.DataFrame) -> np.ndarray:
+        """Each ear's line, or -1. A line follows a box that new weights have moved, as a decision does."""
+        if self.lines.empty or ears.empty:
+            return np.full(len(ears), -1)
+        found = positions(ears.ear_id, self.lines.ear_id)
+        is_lost = (positions(self.lines.ear_id, ears.ear_id) < 0) & (self.lines.place != Place.LEFT)
+        named = ["folder", "file_img", *BOX]
+        lost = self.lines.loc[is_lost, named].reset_index(names="line")
+        rows = np.flatnonzero((found < 0) & ears.folder.isin(lost.folder.unique()))
+        pairs = lost.merge(ears[named].iloc[rows].assign(row=rows), on=named[:2], suffixes=("", "_now"))
+        pairs["overlap"] = paired_overlaps(pairs[BOX].to_numpy(), pairs[[f"{name}_now" for name in BOX]].to_numpy())
+        best = pairs[pairs.overlap >= MIN_OVERLAP].sort_values("overlap").drop_duplicates("line", keep="last")
+        found[best.row] = best.line
+        return found
+
+
+def positions(wanted: pd.Series, among: pd.Series) -> np.ndarray:
+    """Where each text first stands in `among`, or -1."""
+    texts, known = (pa.array(series, pa.large_string()) for series in (wanted, among))
+    return np.array(pc.index_in(texts, known).fill_null(-1))

@@ -1,0 +1,56 @@
+"""The report's histograms, as the numbers that its template draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from curate.curation.identity import STRANGER_SCORE
+from curate.curation.settings import Rules
+
+_BARS, _WIDTH = 40, 240  # the latter in the units of the template's SVG
+
+
+class Chart(NamedTuple):
+    title: str
+    peak: int
+    bars: list[tuple[float, float]]  # all and kept, in per cent of the peak
+    ticks: list[str]
+    thresholds: list[float]
+
+
+def charts(ears: pd.DataFrame, kept_by_subject: pd.Series, rules: Rules) -> list[Chart]:
+    kept = ears.kept.to_numpy()
+    tallest = float(np.percentile(ears.height, 99)) if len(ears) else 100
+    most = _BARS * np.ceil((kept_by_subject.to_numpy().max(initial=0) + 1) / _BARS)
+    without = f"Kept ears per subject; {(kept_by_subject == 0).sum():,} of {len(kept_by_subject):,} have none"
+    found = [
+        _histogram("Detector score", ears.score, kept, 0, 1),
+        _histogram("Ear classifier score", ears.ear_nonear, kept, 0, 1, rules.min_ear_score),
+        _histogram("Height, pixels", ears.height, kept, 0, _BARS * np.ceil(tallest / _BARS), rules.min_size),
+        _histogram("Width, pixels", ears.width, kept, 0, _BARS * np.ceil(tallest / _BARS / 2), rules.min_size),
+        _histogram("Mask share of the box", ears.mask_per, kept, 0, 1, rules.min_mask),
+        _histogram("Height / width", ears.ratio, kept, 0, 6, rules.min_ratio, rules.max_ratio),
+        _histogram("Angle, degrees", ears.angle, kept, -60, 60),
+        _histogram(without, kept_by_subject, kept_by_subject.to_numpy() > 0, 0, most),
+    ]
+    if ears.quality.notna().any():
+        found.append(_histogram("Quality", ears.quality, kept, 0, 1, *filter(None, [rules.min_quality])))
+    if ears.identity_score.notna().any():
+        limits = [STRANGER_SCORE] * rules.identity
+        found.append(_histogram("Identity score", ears.identity_score, kept, -20, 20, *limits))
+    return found
+
+
+def _histogram(title: str, values: pd.Series, kept: np.ndarray, low: float, high: float, *thresholds: float) -> Chart:
+    """Values beyond the range count in its end bins."""
+    clipped = np.asarray(values, float).clip(low, high)
+    every, passed = (np.histogram(part, _BARS, (low, high))[0] for part in (clipped, clipped[kept]))
+    peak = max(1, int(every.max()))
+    return Chart(
+        title,
+        peak,
+        bars=list(zip((100 * every / peak).round(1), (100 * passed / peak).round(1), strict=True)),
+        ticks=[f"{tick:g}" for tick in np.linspace(low, high, 5)],
+        thresholds=[round(_WIDTH * (value - low) / (high - low), 1) for value in thresholds if low <= value <= high],
+    )

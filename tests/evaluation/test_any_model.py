@@ -1,0 +1,197 @@
+"""`verify` on anyone's recogniser, and on several at once."""
+
+import os
+import shutil
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import curate as api
+from curate.curation.prepare import to_size
+from curate.files.pixels import read_pixels
+from tests.kit import curate, outside, save
+
+SUBJECTS, EACH = 8, 4
+
+
+@pytest.fixture(scope="module")
+def crops(tmp_path_factory):
+    """A blotchy pattern for each subject, under noise. The manifest says that the last subject alone is a woman."""
+    root, rng, lines = tmp_path_factory.mktemp("crops"), np.random.default_rng(0), []
+    for subject in range(SUBJECTS):
+        pattern = rng.integers(60, 200, (6, 4, 3))
+        for number in range(EACH):
+            pixels = (pattern + rng.integers(-55, 55, pattern.shape)).repeat(10, 0).repeat(10, 1)
+            save(pixels.astype(np.uint8), root / f"s{subject}/{number}.png")
+            lines.append((f"s{subject}/{number}.png", f"s{subject}", "right", "mf"[subject == SUBJECTS - 1]))
+    pd.DataFrame(lines, columns=["path", "subject", "side", "gender"]).to_csv(root / "list.csv", index=False)
+    return root
+
+
+def blotches(ears):
+    return np.stack([to_size(ear, (6, 4), "stretch").ravel() - 130.0 for ear in ears])
+
+
+@pytest.fixture
+def embeddings(crops):
+    paths = pd.read_csv(crops / "list.csv").path
+    return pd.DataFrame({"path": paths, "embedding": list(blotches([read_pixels(crops / path) for path in paths]))})
+
+
+def verify(crops, tmp_path, *arguments, status=0):
+    return curate("verify", *arguments, "--dataset", f"set={crops}/list.csv", "--out", tmp_path / "out", status=status)
+
+
+def test_a_file_and_a_function_give_the_same_figures_and_their_overlap_is_unknown(crops, embeddings, tmp_path):
+    as_windows_wrote_it = embeddings.assign(path=".\\" + embeddings.path.str.replace("/", "\\")).sample(
+        frac=1, random_state=0
+    )
+    as_windows_wrote_it.to_parquet(tmp_path / "mine.parquet")
+    models = {"file": tmp_path / "mine.parquet", "function": blotches}
+    settings = api.VerifySettings(
+        model=models, dataset=f"set={crops}/list.csv", out=tmp_path / "out", scores=True, report=False
+    )
+    results = api.verify(settings).set_index(["model", "protocol"])
+    assert results.auc["file", "all"] == results.auc["function", "all"] > 0.9
+    assert set(results.cross_dataset) == set(results.shared_with_training) == {"unknown"}
+    assert (pd.read_csv(tmp_path / "out/comparisons.csv").difference == 0).all()
+
+    unit = np.stack(embeddings.embedding) / np.linalg.norm(np.stack(embeddings.embedding), axis=1, keepdims=True)
+    assert np.loadtxt(tmp_path / "out/scores/file/set.txt") == pytest.approx(unit @ unit.T, abs=1e-5)
+    assert (tmp_path / "out/scores/file/set_probes.txt").read_text().split() == embeddings.path.tolist()
+    groups = pd.read_csv(tmp_path / "out/groups.csv").query("model == 'file' and protocol == 'all'").set_index("group")
+    assert (groups.note["f"], np.isnan(groups.rank_1["f"])) == ("too few subjects", True)
+
+    shutil.copy(tmp_path / "out/embeddings/file/set.parquet", tmp_path / "written.parquet")
+    assert "unknown" in verify(crops, tmp_path, tmp_path / "written.parquet", "--no-report")
+    assert pd.read_csv(tmp_path / "out/results.csv").auc.iloc[-1] == pytest.approx(results.auc["file", "all"])
+    assert [path.name for path in tmp_path.glob("out/[esc]*/**/*")] == ["set.parquet"]
+    assert "would be replaced" in verify(crops, tmp_path, tmp_path / "out/embeddings/set.parquet", status=2)
+
+
+@pytest.mark.parametrize(
+    ("change", "message", "status"),
+    [
+        (lambda table: table.drop(index=5), "missing the embeddings of 1 images of set: s1/1.png", 2),
+        (lambda table: pd.concat([table, table[5:6]]), "several embeddings for s1/1.png", 2),
+        (
+            lambda table: pd.concat([table, table[:1].assign(path="s9/0.png")]),
+            "1 extra embeddings, of no image that is scored: s9/0.png",
+            0,
+        ),
+        (
+            lambda table: table.assign(embedding=table.embedding * np.where(table.index == 5, np.nan, 1)),
+            "1 NaN or zero embeddings: s1/1.png",
+            2,
+        ),
+        (
+            lambda table: table.assign(embedding=table.embedding.where(table.index != 5, None)),
+            "missing or not 72 long: s1/1.png",
+            2,
+        ),
+        (lambda table: table.assign(embedding="text"), "must be a list of numbers", 2),
+    ],
+)
+def test_a_faulty_embedding_is_named(crops, embeddings, tmp_path, change, message, status):
+    change(embeddings).to_parquet(tmp_path / "mine.parquet")
+    assert message in verify(crops, tmp_path, tmp_path / "mine.parquet", "--no-report", status=status)
+
+
+def test_a_function_that_fails_on_an_image_or_gives_another_shape_is_named(crops, tmp_path):
+    def attempt(model):
+        api.verify(api.VerifySettings(model=model, dataset=f"set={crops}/list.csv", out=tmp_path / "out"))
+
+    with pytest.raises(api.CurateError, match=r"NaN or zero embeddings for 1 images: s0/2\.png"):
+        attempt(lambda ears: blotches(ears) * np.where(np.arange(len(ears)) == 2, np.nan, 1)[:, None])
+    with pytest.raises(api.InputError, match="a row of numbers for each of the 32 crops"):
+        attempt(lambda ears: blotches(ears)[0])
+
+
+def graph(path, shape):
+    """It gives its input, weighted by channel, and has 3 parameters."""
+    weights = numpy_helper.from_array(np.array([1, 2, 3], np.float32).reshape([3, 1, 1] if shape[1] == 3 else [3]), "w")
+    nodes = [helper.make_node("Mul", ["x", "w"], ["y"])]
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name in "xy"]
+    network = helper.make_graph(nodes, "weighted", *ends, [weights])
+    onnx.save(helper.make_model(network, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
+    return path
+
+
+@pytest.mark.parametrize("shape", [["n", 3, 6, 4], [5, 6, 4, 3], [1, 3, "h", "w"]], ids=str)
+def test_a_graph_gets_its_input_as_the_file_beside_it_says(crops, tmp_path, shape):
+    model = graph(tmp_path / "theirs.onnx", shape)
+    if "h" in shape:
+        assert "give the one that it was trained on as --size" in verify(crops, tmp_path, model, status=2)
+    else:
+        assert "6×4, RGB, less 0, over 255; if it needs another" in verify(crops, tmp_path, model, "--no-report")
+    (tmp_path / "theirs.toml").write_text("size = [6, 4]\nmean = 127.5\nstd = [1, 2, 4]\nbgr = true")
+    verify(crops, tmp_path, model, "--no-report")
+    one_way = (to_size(read_pixels(crops / "s0/0.png"), (6, 4), "stretch")[..., ::-1] - 127.5) / [1, 2, 4] * [1, 2, 3]
+    both = one_way + one_way[:, ::-1]
+    expected = (both.transpose(2, 0, 1) if shape[1] == 3 else both).ravel() / np.linalg.norm(both)
+    assert pd.read_parquet(tmp_path / "out/embeddings/set.parquet").embedding[0] == pytest.approx(expected, abs=1e-5)
+    assert pd.read_csv(tmp_path / "out/models.csv").parameters[0] == 3
+
+
+@pytest.fixture(scope="module")
+def compared(crops, tmp_path_factory):
+    home = tmp_path_factory.mktemp("compared")
+    api.EarModel("shipped-small").export_onnx(home / "100%_mine$.onnx")
+    paths = pd.read_csv(crops / "list.csv").path
+    vectors = blotches([read_pixels(crops / path) for path in paths])
+    pd.DataFrame({"path": paths, "embedding": list(vectors)}).to_parquet(home / "blotches.parquet")
+    models = ("shipped-small", home / "100%_mine$.onnx", "timm:resnet18", f"best={home}/blotches.parquet")
+    verify(crops, home, *models, "--size", "64x32")
+    return home / "out"
+
+
+def test_one_command_compares_every_kind_of_model(compared):
+    results = pd.read_csv(compared / "results.csv").query("protocol == 'same_side'").set_index("model")
+    assert results.cross_dataset.to_dict() == {"shipped-small": "True"} | dict.fromkeys(results.index[1:], "unknown")
+    assert results.auc["100%_mine$.onnx"] == pytest.approx(results.auc["shipped-small"], abs=1e-3)
+    costs = pd.read_csv(compared / "models.csv").set_index("model")
+    assert (costs.parameters["timm:resnet18"], costs.ms_per_ear.isna().tolist()) == (11_176_512, [False] * 3 + [True])
+    pairs = pd.read_csv(compared / "comparisons.csv").query("protocol == 'same_side' and metric == 'auc'")
+    row = pairs.set_index(["model", "other"]).loc["shipped-small", "best"]
+    assert (len(pairs), row.better) == (6, "best")
+    assert row.low < row.difference == pytest.approx(results.auc["shipped-small"] - results.auc["best"])
+    assert {path.name for path in compared.glob("figures/*")} == {
+        f"set_{kind}.pdf" for kind in ("roc", "det", "cmc", "discard")
+    }
+    discard = pd.read_csv(compared / "discard.csv").query("discarded == 0").set_index("model").fnmr
+    assert discard.to_dict() == pytest.approx(results.fnmr_at_fmr_1.to_dict())
+
+
+def test_its_table_and_figures_compile_with_latex(compared, tmp_path):
+    shutil.copytree(compared, tmp_path, dirs_exist_ok=True)
+    body = r"\input{table}\includegraphics{figures/set_roc}"
+    (tmp_path / "paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
+    )
+    assert "Output written" in outside(
+        "pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex", cwd=tmp_path
+    )
+    assert r"100\%\_mine\$.onnx$^\ddagger$" in (tmp_path / "table.tex").read_text()
+
+
+def test_its_page_names_models_data_and_files_and_fits_a_phone(compared, crops, browser):
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto((compared / "report.html").as_uri())
+    assert page.title() == "shipped-small, 100%_mine$.onnx, timm:resnet18, best on set"
+    assert str(crops) in page.inner_text("body")
+    assert page.locator(".pairs figcaption").first.inner_text().count(".png, right") == 2
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert page.locator(".plots img").first.bounding_box()["width"] > 330
+
+
+def test_names_that_are_not_utf_8_are_written_with_escapes(crops, tmp_path):
+    home = tmp_path / os.fsdecode(b"caf\xe9")
+    root = shutil.copytree(crops, home / "set", ignore=shutil.ignore_patterns("*.csv"))
+    (root / "s0").rename(root / os.fsdecode(b"Jos\xe9"))
+    printed = curate("verify", "shipped-small", "--dataset", f"set={root}", "--out", home / "out")
+    assert b"32 images" in printed.encode()
+    with (home / "out/embeddings/set.parquet").open("rb") as file:
+        assert "Jos\\xe9" in set(pd.read_parquet(file).subject)
