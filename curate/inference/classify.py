@@ -1,6 +1,6 @@
 """The two classifiers of a crop: ear or not, and left or right."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -10,9 +10,8 @@ from curate.curation.geometry import resize
 from curate.curation.vectors import logistic
 from curate.inference.detect import Network
 
-
-def _probability(logits: np.ndarray) -> np.ndarray:
-    return logistic(logits.astype(float))
+_SURELY_NO_EAR, _SURELY_AN_EAR, _SURE_SIDE = 0.15, 0.96, 0.95  # probabilities
+IsSure = Callable[[np.ndarray], np.ndarray]  # of logits
 
 
 def both_ways(network: Network, crops: Sequence[np.ndarray], size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -20,6 +19,23 @@ def both_ways(network: Network, crops: Sequence[np.ndarray], size: tuple[int, in
     stretched = [resize(crop, *size) for crop in crops]
     output = network(np.stack([view for crop in stretched for view in (crop, cv2.flip(crop, 1))]))[0]
     return output[0::2], output[1::2]
+
+
+def _mean_logits(
+    network: Network, crops: Sequence[np.ndarray], size: tuple[int, int], sign: int, is_sure: IsSure
+) -> np.ndarray:
+    """The mean for each crop and its mirror image, whose logit counts with `sign`. One sure look spares the other.
+
+    The first look is at the view whose left half is brighter. So a crop and its mirror image get the same looks.
+    """
+    stretched = np.stack([resize(crop, *size) for crop in crops])
+    half = size[1] // 2
+    is_flipped = stretched[:, :, :half].sum((1, 2, 3)) < stretched[:, :, -half:].sum((1, 2, 3))
+    first = np.where(is_flipped[:, None, None, None], stretched[:, :, ::-1], stretched)
+    logits = network(first)[0].astype(float)
+    if (is_open := ~is_sure(logits)).any():
+        logits[is_open] = (logits[is_open] + sign * network(np.ascontiguousarray(first[is_open, :, ::-1]))[0]) / 2
+    return np.where(is_flipped, sign * logits, logits)
 
 
 @dataclass(frozen=True)
@@ -35,7 +51,13 @@ class EarClassifier:
         return np.mean(both_ways(self.network, crops, self.size), axis=0)
 
     def __call__(self, crops: Sequence[np.ndarray]) -> np.ndarray:
-        return _probability(self.logits(crops) * self.slope + self.intercept)
+        def calibrated(logits: np.ndarray) -> np.ndarray:
+            return logistic(logits * self.slope + self.intercept)
+
+        def is_sure(logits: np.ndarray) -> np.ndarray:
+            return (calibrated(logits) < _SURELY_NO_EAR) | (calibrated(logits) > _SURELY_AN_EAR)
+
+        return calibrated(_mean_logits(self.network, crops, self.size, 1, is_sure))
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,5 @@ class SideClassifier:
 
     def __call__(self, crops: Sequence[np.ndarray]) -> tuple[list[str], np.ndarray]:
         """The person's own side for each crop, and its probability, from 0.5 to 1."""
-        plain, mirrored = both_ways(self.network, crops, self.size)
-        left = (plain - mirrored) / 2
-        return ["left" if logit > 0 else "right" for logit in left], _probability(np.abs(left))
+        left = _mean_logits(self.network, crops, self.size, -1, lambda logits: logistic(np.abs(logits)) > _SURE_SIDE)
+        return ["left" if logit > 0 else "right" for logit in left], logistic(np.abs(left))

@@ -1,5 +1,6 @@
 """The second look at a candidate: it and its mirror image, at a fixed ear size, give the box and the mask."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +13,8 @@ from curate.inference.detect import Detection, Network, Photo
 
 WINDOW = (96, 96)
 WINDOW_EAR_HEIGHT = 60
-SLIVER = 12  # pixels of the photo
+SLIVER = 15  # pixels of the photo: the usual rules drop a narrower ear
+_HOPELESS, _SURE = 0.3, 0.8  # scores at the first look
 
 
 @dataclass(frozen=True)
@@ -40,17 +42,25 @@ def inspect(network: Network, candidates: Sequence[Candidate], min_score: float)
     if not candidates:
         return []
     windows, regions = zip(*(_window(each.photo.pixels, each.box) for each in candidates), strict=True)
-    # A sliver is too small to keep, so its mirror image is not worth a look.
-    is_sliver = [(each.box[2:] - each.box[:2]).min() < SLIVER for each in candidates]
-    mirrored = [cv2.flip(window, 1) for window, skip in zip(windows, is_sliver, strict=True) if not skip]
-    looks = list(zip(*network(np.stack([*windows, *mirrored])), strict=True))
-    mirrored_looks = iter(looks[len(windows) :])
+    firsts = [_Look(*look) for look in zip(*network(np.stack(windows)), strict=True)]
+    is_hopeful = list(map(_is_worth_a_second_look, firsts, regions))
+    mirrored = [cv2.flip(window, 1) for window in itertools.compress(windows, is_hopeful)]
+    seconds = (
+        (_Look(*look).unmirrored() for look in zip(*network(np.stack(mirrored)), strict=True)) if mirrored else None
+    )
     found = []
-    for candidate, region, look, skip in zip(candidates, regions, looks, is_sliver, strict=False):
-        own = [_Look(*look)] if skip else [_Look(*look), _Look(*next(mirrored_looks)).unmirrored()]
+    for candidate, region, first, has_second in zip(candidates, regions, firsts, is_hopeful, strict=True):
+        own = [first, next(seconds)] if seconds and has_second else [first]
         score = (candidate.score + 2 * float(np.mean([each.score for each in own]))) / 3
         found.append(_detection(candidate.photo, score, region, own) if score >= min_score else None)
     return found
+
+
+def _is_worth_a_second_look(look: _Look, region: np.ndarray) -> bool:
+    """Not if it is no ear, or too narrow to keep; nor if it is sure and enlarged, when its box is exact enough."""
+    extent = (look.box[2:] - look.box[:2]) * region[2:] / WINDOW[::-1]
+    is_settled = look.score >= _SURE and extent.max() < WINDOW_EAR_HEIGHT
+    return bool(look.score >= _HOPELESS and extent.min() + 1 >= SLIVER and not is_settled)
 
 
 def _window(pixels: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

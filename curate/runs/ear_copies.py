@@ -14,7 +14,7 @@ from curate.runs.embeddings import Embeddings
 from curate.runs.run import EARS, IMAGES, Run
 
 _PAIRS_AT_ONCE = 20_000
-_MOST_PROCESSES = 8
+_LEAST_PAIRS, _MOST_WORKERS = 200, 8  # processes take a second to start, so fewer pairs than one part go to threads
 
 
 def add_to_photos(run: Run, embeddings: Embeddings) -> None:
@@ -48,9 +48,11 @@ def _confirmed(run: Run, first: np.ndarray, second: np.ndarray) -> Links:
     ears = run.rows(EARS, np.union1d(first, second), ["photo", *BOX, "aligned_height", "angle", "model_side"])
     photos = run.arrow(IMAGES, ["path", "shard", "width", "height", "faces"])
     in_turn = np.column_stack([first, second])
-    parts = [ears.loc[pairs.ravel()] for pairs in np.array_split(in_turn, len(first) // _PAIRS_AT_ONCE + 1)]
+    workers, is_large = min(cpu_count(), _MOST_WORKERS), len(first) > _PAIRS_AT_ONCE
+    count = max(min(workers, len(first) // _LEAST_PAIRS), len(first) // _PAIRS_AT_ONCE + 1)
+    parts = [ears.loc[pairs.ravel()] for pairs in np.array_split(in_turn, count)]
     tasks = (delayed(_are_copies)(run.url, part, photos.take(part.photo.to_numpy())) for part in parts)
-    is_copy = np.concatenate(Parallel(n_jobs=min(len(parts), cpu_count(), _MOST_PROCESSES))(tasks))
+    is_copy = np.concatenate(Parallel(min(count, workers), prefer="processes" if is_large else "threads")(tasks))
     return ears.photo[first[is_copy]].to_numpy(), ears.photo[second[is_copy]].to_numpy()
 
 
