@@ -39,9 +39,9 @@ class Alignment:
         return math.degrees(math.atan2(self.bottom[0] - self.top[0], self.bottom[1] - self.top[1]))
 
 
-def align(logits: np.ndarray, height: int, width: int) -> Alignment:
+def align(logits: np.ndarray, height: int, width: int, short_side: int = SHORT_SIDE) -> Alignment:
     """Align a crop of this size by a map, at any size, that is positive on the ear. No ear: no turn."""
-    scale = min(SHORT_SIDE / min(height, width), _LONGEST_SIDE / max(height, width))
+    scale = min(short_side / min(height, width), _LONGEST_SIDE / max(height, width))
     columns, rows = max(1, round(width * scale)), max(1, round(height * scale))
     mask = ear_mask(logits, rows, columns)
     if np.count_nonzero(mask) < CHORDS:

@@ -72,7 +72,7 @@ def select(
         return selected, Selection(problem=f"no subject has a {rules.balance} to balance by (give --attributes)")
     taken: set[str] = set()
     for split in _SPLITS:
-        elsewhere = taken | set(earlier.places.folder[earlier.places.split != split])
+        elsewhere = taken | (set(earlier.places.folder) - set(earlier.places.folder[earlier.places.split == split]))
         rows = np.flatnonzero((ears.split == split) & ~ears.folder.isin(list(elsewhere)))
         if split == "val" and not len(rows):
             continue
@@ -113,6 +113,7 @@ class _Choice:
         self._places = earlier.places[earlier.places.split == split].set_index("folder").ears
         self._is_newly_balanced = bool(rules.balance) and rules.balance != earlier.rules.balance
         self._subjects = self._described(attributes)
+        self._removed = self._removed_subjects(attributes)
         is_stricter = self._limits.asks_more_than(_Limits.of(earlier.rules, split))
         self.eligible = self._in_order(self._subjects[self._qualifies(released_too=not is_stricter)])
         self.chosen = self._chosen_subjects()
@@ -128,6 +129,12 @@ class _Choice:
             gender=known.gender.fillna("") if "gender" in known else "",
             value=known[self._rules.balance] if self._rules.balance else "",
         )
+
+    def _removed_subjects(self, attributes: pd.DataFrame) -> pd.DataFrame:
+        """The released ones who have no ear now, with their `places` and their `value`."""
+        places = self._places.drop(self._subjects.index, errors="ignore")
+        values = attributes[self._rules.balance].reindex(places.index) if self._rules.balance else ""
+        return places.to_frame("places").assign(value=values)
 
     def _qualifies(self, released_too: bool) -> pd.Series:
         subjects, limits = self._subjects, self._limits
@@ -152,11 +159,11 @@ class _Choice:
 
     def _chosen_subjects(self) -> pd.DataFrame:
         eligible, most = self.eligible, self._limits.most_subjects
-        removed = len(self._places.index.difference(self._subjects.index))
-        room = max(most - removed, min(most, int(eligible.is_released.sum())))
+        room = max(most - len(self._removed), min(most, int(eligible.is_released.sum())))
         if self._rules.balance and eligible.value.notna().any():
-            counts = eligible.value.value_counts()
-            has_its_turn = eligible.groupby("value").cumcount() < min(counts.min(), max(1, room // len(counts)))
+            values = pd.concat([self._removed.value, eligible.value])
+            counts, turns = values.value_counts(), values.groupby(values).cumcount()[eligible.index]
+            has_its_turn = turns < min(counts.min(), max(1, most // len(counts)))
             eligible = eligible[has_its_turn | (eligible.is_released & (not self._is_newly_balanced))]
         return eligible[:room]
 
@@ -183,7 +190,9 @@ class _Choice:
         chosen, most = self.chosen, self._limits.most_ears
         caps = pd.Series(most, chosen.index)
         if self._rules.balance and chosen.value.notna().any():
-            offered = chosen.ears.clip(upper=most).groupby(chosen.value)
+            with_the_removed = pd.concat([chosen.ears + chosen.places - chosen.were_final, self._removed.places])
+            values = pd.concat([chosen.value, self._removed.value])
+            offered = with_the_removed.astype(int).clip(upper=most).groupby(values)
             level = offered.agg(_level, total=offered.sum().min())
             caps = chosen.value.map(level.clip(lower=self._limits.least_photos)).fillna(most).clip(upper=most)
         released = chosen.were_final.clip(upper=caps if self._is_newly_balanced else most)

@@ -54,7 +54,8 @@ def read_set(kind: str, root: Path, training: bool = False, labelled: bool = Tru
     elif kind == "uerc-all":
         rows = read_uerc_2019(root, training, with_distractors=True)
     elif kind == "uerc" or (kind not in _READERS and folder_below(root, "test dataset")):
-        kind, rows = "uerc", read_uerc_2019(root, training, with_distractors=False)
+        rows = read_uerc_2019(root, training, with_distractors=kind != "uerc")  # a user's own set may be laid out alike
+        kind = "uerc" if kind == "uerc" else "uerc-all"
     else:
         rows = _READERS.get(kind, read_folders)(root)
     table = _as_table(rows)

@@ -1,6 +1,7 @@
 """Feed shards to the cluster, a few at a time, skipping those that are done."""
 
 import contextlib
+import importlib
 import json
 import queue
 from collections import Counter
@@ -19,6 +20,7 @@ from curate.runs.run import IMAGES, Run
 
 CHECKED = "shards/checked.json"  # the stamps of shards as they were last seen whole
 _ISOLATED_ATTEMPTS = 5
+_NEEDED_NEXT = ("scipy.sparse.csgraph", "scipy.special")
 
 
 @dataclass
@@ -95,6 +97,8 @@ def measure(
                 feeder.drain()
             raise
         if feeder:
+            for library in _NEEDED_NEXT:  # while the last shards are measured, and not after
+                importlib.import_module(library)
             feeder.drain()
     return outcome
 

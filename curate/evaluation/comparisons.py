@@ -32,6 +32,8 @@ def difference(metric: str, one: Result, other: Result) -> tuple[float, interval
     gap = one.figures[metric] - other.figures[metric]
     if one.subjects < LEAST_FOR_AN_INTERVAL:
         return gap, None
+    if gap == 0 and one.figures[metric] in (0, 1):  # both may have errors that these subjects do not show
+        return gap, intervals.Interval(-intervals.unseen(one.subjects), intervals.unseen(one.subjects))
     draws, of_pairs = one.draws[metric] - other.draws[metric], one.pair_draws[metric] - other.pair_draws[metric]
     return gap, intervals.of_difference(gap, draws, of_pairs, one.subjects)
 

@@ -70,6 +70,8 @@ def _usual_name(model: Any) -> str:
 
 def _load(model: Any, settings: VerifySettings) -> Contender:
     if isinstance(model, EarModel):
+        if settings.align not in (None, model.aligned) or settings.feature_layer:
+            raise InputError("give align and feature_layer to the EarModel itself")
         return _of_folder(model)
     if callable(model):
         return _outside("a Python function", model, bool(settings.align))

@@ -80,6 +80,8 @@ class EmbeddingFile:
         return self._embeddings[self._lines[ears.name][rows]]
 
     def _as_matrix(self, column: pa.ChunkedArray) -> np.ndarray:
+        if isinstance(column.type, pa.BaseExtensionType):  # such as a tensor
+            column = pa.chunked_array([chunk.storage for chunk in column.chunks])
         try:
             lengths = pc.list_value_length(column).fill_null(0).to_numpy()
             values = pc.list_flatten(column).cast(pa.float32(), safe=False).to_numpy()
@@ -112,7 +114,7 @@ class EmbeddingFile:
             raise InputError(
                 f"{self._file} is missing the embeddings of {count:,} images of {ears.name}: "
                 f"{some_of(paths_below(ears)[batch.rows])}; its paths, such as {self._paths.iloc[0]}, "
-                "lead from the dataset's folder"
+                "must lead from the dataset's folder"
             )
 
 

@@ -53,12 +53,13 @@ def _by_fold(scored: Scored, pairs: pd.DataFrame) -> Iterator[dict[str, Any]]:
         if min(is_genuine.sum(), (~is_genuine).sum()) < LEAST_PAIRS:
             yield counts | {"note": "too few pairs"}
         else:
-            measured.append(metrics.of_scores(scores[is_genuine], scores[~is_genuine]))
+            beyond_reach = {name: np.nan for name, fmr in metrics.FMRS.items() if (~is_genuine).sum() * fmr < 1}
+            measured.append(metrics.of_scores(scores[is_genuine], scores[~is_genuine]) | beyond_reach)
             yield counts | measured[-1]
     if measured:
-        yield {"fold": "mean", **pd.DataFrame(measured).mean()}
+        yield {"fold": "mean", **pd.DataFrame(measured).mean(skipna=False)}
     if len(measured) > 1:
-        yield {"fold": "std", **pd.DataFrame(measured).std()}
+        yield {"fold": "std", **pd.DataFrame(measured).std(skipna=False)}
 
 
 def _cosines(embeddings: np.ndarray, pairs: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ class Ranks(NamedTuple):
 
     ranks: np.ndarray  # 0 for an ear that is no probe, or has no mate
     candidates: np.ndarray  # the subjects that it is ranked among
-    subjects: int  # of the whole set
+    subjects: int  # the most that any probe of the whole set is ranked among
 
     def of(self, rows: np.ndarray) -> "Ranks":
         return Ranks(self.ranks[rows], self.candidates[rows], self.subjects)
@@ -92,7 +92,10 @@ def identify(ears: SortedEars, is_probe: np.ndarray | None) -> Identification:
         scores[rows, mates] = -np.inf
         highest += _highest_impostors(scores, start)
     return Identification(
-        ranks,
+        {
+            name: each._replace(subjects=int(each.candidates[each.ranks > 0].max(initial=1)))
+            for name, each in ranks.items()
+        },
         genuine=[Genuine(*map(np.concatenate, zip(*parts, strict=True))) for parts in (same_side, opposite_side)],
         worst_genuine=sorted(lowest)[:_WORST],
         worst_impostor=sorted({pair[1:]: pair for pair in highest}.values(), reverse=True)[:_WORST],

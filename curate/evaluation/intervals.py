@@ -37,15 +37,19 @@ def pair_weights(weights: np.ndarray) -> np.ndarray:
     return both.reshape(len(both), -1)
 
 
-def of_figure(value: float, draws: np.ndarray, subjects: int, is_a_share: bool) -> Interval | None:
-    """Where no subject has an error, no draw has one. The interval is then the exact one for so many subjects."""
+def unseen(subjects: int) -> float:
+    """How large an error may be of which so many subjects show nothing: the exact binomial limit."""
+    return 1 - _TAIL ** (1 / subjects)
+
+
+def of_figure(value: float, draws: np.ndarray, subjects: int, most: float | None) -> Interval | None:
+    """`most` is the limit of a figure that runs from 0. Where no subject has an error, no draw has one either."""
     draws = draws[np.isfinite(draws)]
     if not len(draws):
         return None
-    low, high = np.percentile(draws.clip(0, 1) if is_a_share else draws, (100 * _TAIL, 100 * (1 - _TAIL)))
-    if is_a_share and high - low < 1e-9:
-        reach = 1 - _TAIL ** (1 / subjects)
-        low, high = max(0, value - reach), min(1, value + reach)
+    low, high = np.percentile(draws if most is None else draws.clip(0, most), (100 * _TAIL, 100 * (1 - _TAIL)))
+    if most is not None and high - low < 1e-6:
+        low, high = max(0, value - unseen(subjects)), min(most, value + unseen(subjects))
     return Interval(float(min(low, value)), float(max(high, value)))
 
 

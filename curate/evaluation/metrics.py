@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 METRICS = ("auc", "eer", "fnmr_at_fmr_1", "fnmr_at_fmr_0.1", "d_prime")
+FMRS = {"fnmr_at_fmr_1": 0.01, "fnmr_at_fmr_0.1": 0.001}
 
 
 class Tally:
@@ -74,8 +75,7 @@ def figures(curve: Curve, genuine_moments: np.ndarray, impostor_moments: np.ndar
     values = (
         curve.auc(),
         curve.eer(),
-        curve.fnmr_at(0.01),
-        curve.fnmr_at(0.001),
+        *map(curve.fnmr_at, FMRS.values()),
         float((means[0] - means[1]) / spread),
     )
     return dict(zip(METRICS, values, strict=True))
@@ -98,8 +98,7 @@ def of_histograms(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, np.nda
         values = (
             1 - np.trapezoid(1 - rejected, fnmr, axis=1),
             _where_reached(fnmr + rejected, 1, fnmr),
-            _where_reached(rejected, 1 - 0.01, fnmr),
-            _where_reached(rejected, 1 - 0.001, fnmr),
+            *(_where_reached(rejected, 1 - fmr, fnmr) for fmr in FMRS.values()),
             (means[0] - means[1]) / np.sqrt(np.mean(variances, axis=0).clip(1e-24)),
         )
     return dict(zip(METRICS, values, strict=True))

@@ -97,6 +97,8 @@ class OnnxModel:
     def _input_size(self, asked: tuple[int, int] | None) -> tuple[int, int]:
         height, width = self._input.shape[2:] if self._is_channels_first else self._input.shape[1:3]
         if isinstance(height, int) and isinstance(width, int):
+            if self.preparation.size not in (None, (height, width)):
+                raise InputError(f"{self._name} takes only {height}×{width}, not the size in the file beside it")
             return height, width
         if asked is None:
             raise InputError(f"{self._name} takes images of any size; give the one that it was trained on as --size")

@@ -16,7 +16,8 @@ RANK_FIGURES = ("rank_1", "rank_5", "aucmc", "aucmc_trapezoid")
 _CURVE_POINTS = 400
 _KINDS_OF_PAIR = ((0,), (1,), (0, 1))  # by protocol: 0 for same-side pairs, 1 for opposite-side ones
 _SPAN_SAMPLE = 500  # ears
-_SPAN_MARGINS = (0.02, 1e-3)  # below the lowest score seen, and above 1
+_SPAN_REACH = 3  # interquartile ranges
+_SPAN_MARGIN, _LEAST_MARGIN = 0.02, 1e-5
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Result:
     subjects: int = 0  # with a genuine pair
     probed_subjects: int = 0
     candidates: int = 0  # the subjects that the median probe is ranked among
+    gallery_subjects: int = 0
     note: str = ""
     curve: Curve | None = None
     cmc: np.ndarray | None = None
@@ -93,10 +95,16 @@ def score_pairs(
 
 
 def _span(ears: SortedEars, genuine_scores: np.ndarray) -> tuple[float, float]:
-    """The range of the histograms behind intervals and plots. The figures themselves are exact."""
+    """The range of the histograms behind intervals and plots. The figures themselves are exact.
+
+    It leaves out the scores of a few odd images, or a model whose others lie close together would fill only a few bins.
+    """
     sample = ears.embeddings[:: max(1, len(ears.subjects) // _SPAN_SAMPLE)]
-    lowest = float(min((sample @ sample.T).min(), genuine_scores.min(initial=1)))
-    return lowest - _SPAN_MARGINS[0], 1 + _SPAN_MARGINS[1]
+    scores = np.append((sample @ sample.T)[np.triu_indices(len(sample), 1)], genuine_scores[-1:])
+    lowest, lower, upper, highest = np.percentile(scores if len(scores) else [0], [0, 25, 75, 100])
+    low = max(lowest, lower - _SPAN_REACH * (upper - lower))
+    margin = max(_SPAN_MARGIN * (highest - low), _LEAST_MARGIN)
+    return float(low - margin), float(highest + margin)
 
 
 def _judged(genuine: Genuine, result: Result, order: np.ndarray) -> JudgedPairs | None:
@@ -193,6 +201,7 @@ def with_ranks(result: Result, ranked: Ranks, subjects: np.ndarray, resamples: i
         figures=figures,
         draws=draws,
         cmc=metrics.cmc(ranks, count),
+        gallery_subjects=count,
         probed_subjects=len(np.unique(subjects[is_probe])),
         candidates=int(np.median(ranked.candidates[is_probe])),
     )

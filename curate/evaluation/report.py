@@ -31,7 +31,9 @@ def write_report(path: Path, results: Results, figures: dict[str, dict[str, byte
     environment = Environment(loader=PackageLoader("curate.evaluation", "."), autoescape=True)
     environment.filters["count"] = "{:,}".format
     costs = results.costs.astype(object).where(results.costs.notna(), None)
-    page = environment.get_template("report.html").render(sections=sections, costs=costs, version=__version__)
+    page = environment.get_template("report.html").render(
+        sections=sections, costs=costs, extra=results.unread[results.unread.dataset == ""], version=__version__
+    )
     path.write_text(page, encoding="utf-8")
 
 

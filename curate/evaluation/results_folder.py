@@ -1,5 +1,7 @@
 """Write a verification's folder."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +20,6 @@ from curate.files.location import Location
 from curate.files.spreadsheet import as_csv
 
 _EMBEDDINGS, _FIGURES, _SCORES = "embeddings", "figures", "scores"
-_OURS = (
-    f"{_EMBEDDINGS}/**/*.parquet",
-    f"{_SCORES}/**/*.txt",
-    *(f"{_FIGURES}/*_{kind}.pdf" for kind in curves.OVERLAID),
-)
 _SCORES_AT_ONCE = 2**22
 
 
@@ -32,9 +29,9 @@ def write_results(results: Results, settings: VerifySettings) -> None:
     _clear(out)
     for each in results.scored:
         of_model = as_file_name(each.model.name) if has_several else ""
-        _write_embeddings(each, out / _EMBEDDINGS / of_model)
+        _write_embeddings(each, _new(out, _EMBEDDINGS, of_model, f"{each.dataset}.parquet"))
         if settings.scores:
-            _write_scores(each, out / _SCORES / of_model)
+            _write_scores(each, partial(_new, out, _SCORES, of_model))
     tables = {"groups": results.groups, "unread": results.unread, "discard": results.discard}
     tables |= {"models": results.costs.reset_index()}
     tables |= {"comparisons": results.comparisons} if has_several else {}
@@ -44,53 +41,74 @@ def write_results(results: Results, settings: VerifySettings) -> None:
     protocols = [results.shown_protocol(dataset) for dataset in results.by_dataset]
     (out / "table.tex").write_text(latex.as_table(results.by_dataset, protocols, results.costs), encoding="ascii")
     if settings.report or has_several:
-        figures = _write_figures(results, out / _FIGURES, with_svg=settings.report)
+        figures = _write_figures(results, partial(_new, out, _FIGURES), with_svg=settings.report)
         if settings.report:
             write_report(out / "report.html", results, figures)
     Location(out).write("results.csv", as_csv(results.whole))
 
 
 def _clear(out: Path) -> None:
+    """Of the files in its folders, only those that a verification wrote. 0.1.0 did not list its own."""
+    mark = out / outputs.VERIFICATION_MARK
+    listed = set(mark.read_text().splitlines()) if mark.exists() else None
     (out / _EMBEDDINGS).mkdir(parents=True, exist_ok=True)
-    names = ["results.csv", *(outputs.VERIFICATION_FILES - {"results.csv"})]
-    for path in [*(out / name for name in names), *(path for pattern in _OURS for path in out.glob(pattern))]:
-        path.unlink(missing_ok=True)
-    for folder in [*out.glob(f"{_EMBEDDINGS}/*/"), *out.glob(f"{_SCORES}/*/"), *out.glob(f"{_SCORES}/")]:
+    inner = [path for folder in (_EMBEDDINGS, _FIGURES, _SCORES) for path in (out / folder).rglob("*")]
+    stale = (
+        out.glob(f"{_EMBEDDINGS}/*.parquet")
+        if listed is None
+        else (path for path in inner if _entry(out, path) in listed)
+    )
+    for path in list(stale):
+        path.unlink()
+    mark.write_text("")
+    for name in ("results.csv", *outputs.VERIFICATION_FILES):
+        (out / name).unlink(missing_ok=True)
+    for folder in [*filter(Path.is_dir, inner), *out.glob(f"{_SCORES}/")]:
         if not any(folder.iterdir()):
             folder.rmdir()
 
 
-def _write_embeddings(scored: Scored, folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
+def _entry(out: Path, path: Path) -> str:
+    return ascii(path.relative_to(out).as_posix())
+
+
+def _new(out: Path, *parts: str) -> Path:
+    """The path of a file in one of the folders, listed before it is written."""
+    path = out.joinpath(*parts)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (out / outputs.VERIFICATION_MARK).open("a") as mark:
+        mark.write(_entry(out, path) + "\n")
+    return path
+
+
+def _write_embeddings(scored: Scored, path: Path) -> None:
     columns = {name: pa.array(scored.embedded.table[name], pa.string()) for name in ("path", "subject", "side")}
     vectors = pa.FixedSizeListArray.from_arrays(scored.embeddings.ravel(), scored.embeddings.shape[1])
-    with (folder / f"{scored.dataset}.parquet").open("wb") as file:
+    with path.open("wb") as file:
         pq.write_table(pa.table(columns | {"embedding": vectors}), file)
 
 
-def _write_scores(scored: Scored, folder: Path) -> None:
+def _write_scores(scored: Scored, new: Callable[[str], Path]) -> None:
     """A line for each probe and a column for each gallery image, both in the order of their paths."""
-    folder.mkdir(parents=True, exist_ok=True)
     table = scored.embedded.table
     listed = table[["role"]].assign(path=paths_below(scored.embedded.ears)).reset_index(drop=True).sort_values("path")
     probes, gallery = (listed[listed.role != other] for other in ("gallery", "probe"))
     for name, own in (("probes", probes), ("gallery", gallery)):
-        (folder / f"{scored.dataset}_{name}.txt").write_text("".join(own.path + "\n"), encoding="utf-8")
+        new(f"{scored.dataset}_{name}.txt").write_text("".join(own.path + "\n"), encoding="utf-8")
     columns = scored.embeddings[gallery.index].T
-    with (folder / f"{scored.dataset}.txt").open("wb") as file:
+    with new(f"{scored.dataset}.txt").open("wb") as file:
         for rows in np.array_split(probes.index.to_numpy(), len(probes) * len(gallery) // _SCORES_AT_ONCE + 1):
             np.savetxt(file, scored.embeddings[rows] @ columns, fmt="%.6f", delimiter="\t")
 
 
-def _write_figures(results: Results, folder: Path, with_svg: bool) -> dict[str, dict[str, bytes]]:
+def _write_figures(results: Results, new: Callable[[str], Path], with_svg: bool) -> dict[str, dict[str, bytes]]:
     """Returns them as SVG, by dataset and kind."""
-    folder.mkdir(exist_ok=True)
     shown: dict[str, dict[str, bytes]] = {}
     for dataset in results.by_dataset:
         name = dataset[0].dataset
         shown[name] = {}
         for kind, draw in curves.overlaid(dataset, results.shown_protocol(dataset)).items():
             if forms := curves.drawn(draw, ["pdf", "svg"] if with_svg else ["pdf"]):
-                (folder / f"{name}_{kind}.pdf").write_bytes(forms["pdf"])
+                new(f"{name}_{kind}.pdf").write_bytes(forms["pdf"])
                 shown[name][kind] = forms.get("svg", b"")
     return shown

@@ -87,7 +87,7 @@ class Scored:
     def error_versus_discard(self) -> pd.Series:
         """Same-side FNMR at the threshold of FMR 1%, by the share of the ears that is discarded for its quality."""
         judged = self.scores.judged
-        if judged is None or self.scores.results["same_side"].curve is None:
+        if judged is None or "fnmr_at_fmr_1" not in self.scores.results["same_side"].figures:
             return pd.Series([], dtype=float)
         return pd.Series(
             judged.fnmr(self.embedded.table.quality.to_numpy(), DISCARDED, LEAST_PAIRS), DISCARDED
@@ -124,6 +124,9 @@ def _too_few(result: Result) -> dict[str, str]:
     withheld: dict[str, str] = {}
     if min(result.figures["genuine"], result.figures["impostor"]) < LEAST_PAIRS:
         withheld |= dict.fromkeys(metrics.METRICS, "too few pairs")
+    for name, fmr in metrics.FMRS.items():
+        if result.figures["impostor"] * fmr < 1:
+            withheld.setdefault(name, f"too few impostor pairs for an FMR of {100 * fmr:g}%")
     if result.figures["probes"] < LEAST_PAIRS or result.candidates < 2:
         withheld |= dict.fromkeys(RANK_FIGURES, "too few probes or subjects to rank")
     elif result.candidates <= 5:
@@ -135,7 +138,8 @@ def _interval(result: Result, name: str) -> intervals.Interval | None:
     subjects = result.probed_subjects if name in RANK_FIGURES else result.subjects
     if subjects < LEAST_FOR_AN_INTERVAL:
         return None
-    return intervals.of_figure(result.figures[name], result.draws[name], subjects, is_a_share=name != "d_prime")
+    most = {"d_prime": None, "aucmc_trapezoid": 1 - 1 / max(1, result.gallery_subjects)}.get(name, 1)
+    return intervals.of_figure(result.figures[name], result.draws[name], subjects, most)
 
 
 def _groups(table: pd.DataFrame) -> Iterator[tuple[str, str, np.ndarray]]:

@@ -64,7 +64,7 @@ class Card:
             "name": part.name,
             "record": part.record,
             "released": released,
-            "rebuild": released.rebuild_command(own),
+            "rebuild": released.rebuild_command(own) if own else None,
             "known_source": known_source(part),
             "audit": audit.outcome(part.run),
             "needs": {split: needs(rules, split) for split in ("train", "test")},

@@ -17,8 +17,9 @@ ADDED, REMOVED, CHANGED = "added", "removed", "changed"
 _WORDS = ["place", "split", "side", "same_as", *FLAGS]
 _NUMBERS = ["num_object", "score", "mask_per", "ear_nonear", "side_score", "angle", *ALIGNMENT, "quality"]
 _ROUNDING = 6e-5  # of the lists' numbers
-_GONE = "gone"  # its photo has left the source, or a new detector has given it another box
-_UNNAMED = ["excluded", _GONE]  # whoever asked to be removed is not named again
+# Its photo has left the source, a new detector has given it another box, or it is excluded. Readers are not told who
+# has asked to be removed, and the person is not named again.
+_GONE = "gone"
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ class Changes:
         earlier = positions(now.ear_id, before.ear_id)
         removed = before[positions(before.ear_id, now.ear_id) < 0]
         removed = _lines(removed, REMOVED, _why_removed(removed.ear_id, parts)).assign(was=_where(removed))
-        removed.loc[removed.detail.isin(_UNNAMED), ["folder", "file_img"]] = ""
+        removed.loc[removed.detail == _GONE, ["folder", "file_img"]] = ""
         added = _lines(now[earlier < 0], ADDED, "").assign(now=_where(now[earlier < 0]))
         lines = pd.concat([removed, _changed(before, now, earlier), added], ignore_index=True)
-        old, new = (set(ears.folder.unique()) for ears in (before, now))
-        return cls(since, lines, len(new - old), len(old - new))
+        goes_on = positions(before.ear_id, now.ear_id) >= 0
+        return cls(since, lines, _only_here(now, earlier >= 0, before), _only_here(before, goes_on, now))
 
     def count(self, change: str) -> int:
         return int((self.lines.change == change).sum())
@@ -56,6 +57,12 @@ class Changes:
             f"Subjects added: {self.new_subjects:,}; removed: {self.lost_subjects:,}. "
             f"The final lists gain {(is_final & ~was_final).sum():,} and lose {(was_final & ~is_final).sum():,}."
         )
+
+
+def _only_here(ears: pd.DataFrame, is_in_both: np.ndarray, others: pd.DataFrame) -> int:
+    """The number of its subjects whom the other release has neither by name nor by an ear."""
+    own, other = (each.same_as.mask(each.same_as.fillna("") == "", each.folder) for each in (ears, others))
+    return len(set(own.unique()) - set(own[is_in_both].unique()) - set(other.unique()))
 
 
 def _lines(ears: pd.DataFrame, change: str, detail: str | np.ndarray) -> pd.DataFrame:
@@ -90,4 +97,4 @@ def _why_removed(ear_ids: pd.Series, parts: Sequence[Part]) -> np.ndarray:
         ears.loc[part.left_out.index, "reason"] = part.left_out.reason
         found = positions(ear_ids, ears.ear_id)
         reasons[found >= 0] = ears.reason.take(found[found >= 0])
-    return reasons
+    return np.where(reasons == "excluded", _GONE, reasons)

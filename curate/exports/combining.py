@@ -77,15 +77,19 @@ def _free_name(wanted: str, taken: set[str]) -> str:
 
 
 def _photos(part: Part) -> pd.DataFrame:
-    """Those that have a kept ear, and the excluded ones, which take their copies in other runs with them."""
+    """Those with a kept ear; and those with a rejection or exclusion, which holds for their copies in other runs."""
     columns = ["folder", "file_img", "split", "path", "shard", "faces", "perceptual_hash", "excluded"]
     photos = part.run.frame(IMAGES, columns).reset_index(names="photo")
     photos["subject_is_excluded"] = photos.groupby("folder").excluded.transform("all")
-    ears = part.run.frame(EARS, ["ear_id", "folder", "file_img", "x", "y", "x2", "y2", "photo", "kept", "same_as"])
+    ears = part.run.frame(
+        EARS, ["ear_id", "folder", "file_img", "x", "y", "x2", "y2", "photo", "kept", "same_as", "reason"]
+    )
+    photos["has_a_rejection"] = photos.photo.isin(ears.photo[ears.reason == "review"])
     ears = ears[ears.kept]
+    photos["has_an_ear"] = photos.photo.isin(ears.photo)
     photos["is_released"] = photos.photo.isin(ears.photo[Released.read(part.run).marks(ears).released])
     joined = ears.dropna(subset="same_as").drop_duplicates("folder").set_index("folder").same_as
-    photos = photos[photos.photo.isin(ears.photo) | photos.excluded]
+    photos = photos[photos.has_an_ear | photos.has_a_rejection | photos.excluded]
     photos["subject"] = photos.folder.map(joined).astype("str").fillna(photos.folder)
     return resolving.with_people(photos, resolving.origin_of(part.record))
 
@@ -131,10 +135,11 @@ def _joined_by_pictures(photos: pd.DataFrame) -> np.ndarray:
 
 
 def _names(parts: list[Part], photos: pd.DataFrame) -> pd.Series:
-    """A person's name in the first run that has them. If that is someone else's already, the run's is added."""
+    """A person's name in the first run that has them, released people first. If that is taken, the run's is added."""
     names: dict[int, str] = {}
     taken: set[str] = set()  # in lower case, as some file systems compare them
-    for number, firsts in photos.drop_duplicates("person").groupby("part"):
+    people = photos.assign(is_new=~photos.is_released).sort_values("is_new", kind="stable").drop_duplicates("person")
+    for (_, number), firsts in people.groupby(["is_new", "part"]):
         own = set(firsts.subject.str.casefold())
         for person, subject in zip(firsts.person, firsts.subject, strict=True):
             is_taken = subject.casefold() in taken
@@ -156,9 +161,13 @@ def _left_out(parts: list[Part], photos: pd.DataFrame) -> pd.DataFrame:
         instead=photos.part.map(dict(enumerate(f"{part.name}: " for part in parts))).astype("str") + photos.folder,
     )
     ranked = ranked.sort_values(["is_new", "order", "part"], kind="stable")
-    home = ranked.groupby("person")[["split", "instead"]].transform("first")
-    is_elsewhere = (ranked.split != home.split) & (ranked.groupby("person").part.transform("nunique") > 1)
-    copies = ranked[~is_elsewhere].dropna(subset="picture")
+    by_person = ranked[ranked.has_an_ear].groupby("person")
+    home = by_person[["split", "instead"]].transform("first").reindex(ranked.index)
+    is_in_several = by_person.part.transform("nunique").reindex(ranked.index) > 1
+    is_elsewhere = (ranked.split != home.split) & is_in_several
+    copies = (
+        ranked[~is_elsewhere].dropna(subset="picture").sort_values("has_a_rejection", ascending=False, kind="stable")
+    )
     best = copies.groupby("picture")[["part", "instead", "file_img"]].transform("first")
     worse = best[best.part != copies.part]
     reasons = [

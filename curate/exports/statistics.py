@@ -10,7 +10,12 @@ from curate.exports.contents import Part
 from curate.runs.released import Place
 
 WHOLE, BY_ATTRIBUTE = "statistics.csv", "statistics_by_attribute.csv"
+_BY_ATTRIBUTE = [
+    *("release", "split", "attribute", "value", "subjects"),
+    *("ears", "mean_per_subject", "left", "right", "median_height", "mean_quality"),
+]
 _MOST_VALUES = 20
+_LEAST_TO_HIDE_IN = 4  # subjects: of a list, to count a private attribute in it; of a group, to describe its ears
 _POOLED, _UNKNOWN = "other", "unknown"
 
 
@@ -21,30 +26,32 @@ def whole(ears: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_attribute(ears: pd.DataFrame, parts: Sequence[Part]) -> pd.DataFrame:
-    known = pd.concat([part.attributes().reset_index().assign(run=part.name) for part in parts])
-    subjects = (
-        ears[["run", "folder", "subject"]].drop_duplicates().merge(known.drop(columns="subject", errors="ignore"))
-    )
-    described = subjects.drop(columns=["run", "folder"]).groupby("subject").first()
-    balanced = {part.record.rules.balance for part in parts}
-    groupings = {name: _groups(values, name in ("gender", *balanced)) for name, values in described.items()}
+    """Gender and what the selection is balanced by are public. Other attributes must not be traced to a subject."""
+    folders = ears[["run", "folder", "subject"]].drop_duplicates()
+    known = [
+        part.attributes().reindex(own.folder).set_axis(own.subject.to_numpy())
+        for part in parts
+        if len(own := folders[folders.run == part.name])
+    ]
+    described = pd.concat(known).groupby(level=0).first().dropna(axis=1, how="all") if known else pd.DataFrame()
+    public = {"gender", *(part.record.rules.balance for part in parts)}
+    groupings = {name: values if name in public else _pooled(values) for name, values in described.items()}
     rows = [
-        where | {"attribute": name, "value": value} | _counted(members)
+        where | {"attribute": name, "value": value} | _counted(members, in_full=name in public)
         for where, own in _lists(ears)
         for name, groups in groupings.items()
-        if groups is not None
-        for value, members in own.groupby(own.subject.map(groups))
+        if groups is not None and (name in public or own.subject.nunique() >= _LEAST_TO_HIDE_IN)
+        for value, members in own.groupby(own.subject.map(groups).astype("str").fillna(_UNKNOWN))
     ]
-    return pd.DataFrame(rows, columns=rows[0] if rows else ["release", "split", "attribute", "value"])
+    return pd.DataFrame(rows, columns=_BY_ATTRIBUTE).astype(dict.fromkeys(["ears", "left", "right"], "Int64"))
 
 
-def _groups(values: pd.Series, is_public: bool) -> pd.Series | None:
+def _pooled(values: pd.Series) -> pd.Series | None:
     """None for a column such as an address, whose values would single people out. A value that one has is pooled."""
     counts = values.value_counts()
-    if counts.empty or not (is_public or len(counts) <= min(_MOST_VALUES, counts.sum() / 2)):
+    if len(counts) > min(_MOST_VALUES, counts.sum() / 2):
         return None
-    rare = [] if is_public else counts.index[counts == 1]
-    return values.mask(values.isin(rare), _POOLED).fillna(_UNKNOWN)
+    return values.mask(values.isin(counts.index[counts == 1]), _POOLED)
 
 
 def _lists(ears: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
@@ -73,8 +80,10 @@ def _described(ears: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _counted(ears: pd.DataFrame) -> dict[str, Any]:
+def _counted(ears: pd.DataFrame, in_full: bool) -> dict[str, Any]:
     subjects = ears.subject.nunique()
+    if not in_full and subjects < _LEAST_TO_HIDE_IN:  # their numbers of ears would show who they are
+        return {"subjects": subjects}
     return {
         "subjects": subjects,
         "ears": len(ears),

@@ -9,6 +9,7 @@ from curate.files.location import Location
 from curate.files.pixels import is_litter
 
 EXPORT_MARK, TRAINING_MARK, EXPERIMENT_MARK = ".curate-export", ".curate-training", ".curate-experiment"
+VERIFICATION_MARK = ".curate-verification"  # it lists the files that the next one may remove
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ VERIFICATION_FILES = {
     *("table.tex", "report.html"),
 }
 VERIFICATION = Output(
-    "a verification", ({"embeddings"},), only={"embeddings", "figures", "scores", *VERIFICATION_FILES}
+    "a verification",
+    ({VERIFICATION_MARK}, {"embeddings", "results.csv"}),
+    only={"embeddings", "figures", "scores", *VERIFICATION_FILES},
 )
 OVERLAP = Output("a list of shared people", ({"matches.csv", "exclude.csv"},))
 EXPERIMENT = Output("an experiment", ({"models", "verifications"}, {"models", "trials.csv"}, {EXPERIMENT_MARK}))

@@ -13,7 +13,7 @@ from curate.curation.heads import Face
 # uint8 (batch, height, width, 3) RGB in, one array per output out.
 Network = Callable[[np.ndarray], Sequence[np.ndarray]]
 
-MIN_SCORE = 0.4  # low and fixed: everything above it is measured and stored
+MIN_SCORE = 0.3  # low and fixed: everything above it is measured and stored
 
 
 class Photo:

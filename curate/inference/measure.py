@@ -25,6 +25,9 @@ from curate.inference.models import Boxes, CurationModels
 from curate.sources.photos import PhotoFile, ReleasedEar
 
 _BATCH_PIXELS = 24_000_000  # bounds the decoded photos held at once
+_CLOSE_UP = 0.45  # of a photo's height, that an ear fills
+_LYING, _LEAST_SIDE_IF_LYING = 1.2, 0.9  # a box's height over its width; a side's probability
+_ROUGHLY = 32  # the short side at which a hopeless detection is aligned
 _THUMBNAIL_QUALITY = 90
 _SCORE_DIGITS, _GEOMETRY_DIGITS = 4, 2
 
@@ -186,6 +189,8 @@ class Measurer:
             ear_scores = self.models.ear_classifier(to_classify or with_margins)
         with self.timed("side"):
             sides, side_scores = self.models.side_classifier(bare)
+        if self.models.boxes == Boxes.DETECTED:
+            ear_scores = _less_if_lying(ear_scores, bare, side_scores)
         with self.timed("align"):
             alignments = self._align([ear for _, ear in every], bare, ear_scores)
         measured = (
@@ -210,7 +215,9 @@ class Measurer:
         ]
         hopeful = [crop for crop, mask in zip(bare, masks, strict=True) if mask is None]
         outlined = iter(self.models.aligner(hopeful) if hopeful else ())
-        return [next(outlined) if mask is None else align(mask - 0.5, *mask.shape) for mask in masks]
+        return [
+            next(outlined) if mask is None else align(mask - 0.5, len(mask), mask.shape[1], _ROUGHLY) for mask in masks
+        ]
 
     @contextlib.contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -219,7 +226,16 @@ class Measurer:
         self.seconds[stage] += time.perf_counter() - start
 
 
+def _less_if_lying(ear_scores: np.ndarray, bare: Sequence[np.ndarray], side_scores: np.ndarray) -> np.ndarray:
+    """An ear on its side may pass for an upright one of the other side. Its box is then flat, and its side unsure."""
+    is_flat = np.array([crop.shape[0] < _LYING * crop.shape[1] for crop in bare])
+    return np.where(is_flat & (side_scores < _LEAST_SIDE_IF_LYING), ear_scores * (2 * side_scores - 1), ear_scores)
+
+
 def _on_heads(ears: Sequence[MeasuredEar], faces: Sequence[Face], photo: Photo) -> Findings:
+    sure = [ear.found.box for ear in ears if ear.ear_score >= PLAUSIBLE_EAR_SCORE]
+    if any(y2 - y > _CLOSE_UP * photo.height for _, y, _, y2 in sure):  # such a photo has no room for a face
+        faces = []
     placed = [PlacedEar(ear.found.box, ear.side == "left", ear.ear_score >= PLAUSIBLE_EAR_SCORE) for ear in ears]
     heads = heads_of(placed, faces, photo.width, photo.height)
     return Findings([replace(ear, head=head) for ear, head in zip(ears, heads, strict=True)], len(faces))

@@ -14,7 +14,7 @@ from curate.inference.detect import MIN_SCORE, Detection, Network, Photo, Sighti
 from curate.inference.inspection import Candidate, inspect
 from curate.inference.views import Start, View
 
-_CANDIDATE_SHARE = 2 / 3  # of the least score, for a candidate to be inspected
+_CANDIDATE_SHARE = 0.85  # of the least score, for a candidate to be inspected
 _SURE_EAR = 0.75
 _POSSIBLE_FACE, _LEAST_FACE, _SURE_FACE = 0.3, 0.35, 0.5  # scores: to look closer, to count, to stop searching
 _CLEAR_FACE = 56  # a face of fewer pixels in its view has ears too small to trust

@@ -9,7 +9,7 @@ from curate.curation import duplicates, ear_copies
 from curate.curation.columns import BOX
 from curate.curation.duplicates import Links
 from curate.curation.identity import PLAUSIBLE_EAR_SCORE, picture_numbers
-from curate.runs import gathering, shards, tables
+from curate.runs import gathering, shards, tables, wide_shots
 from curate.runs.embeddings import Embeddings
 from curate.runs.run import EARS, IMAGES, Run
 
@@ -21,10 +21,11 @@ def add_to_photos(run: Run, embeddings: Embeddings) -> None:
     photos = run.frame(IMAGES, ["folder", "source_split", "copy_group"])
     pictures = picture_numbers(photos)
     first, second = _confirmed(run, *_proposed(run, photos, pictures, embeddings))
-    if not len(first):
-        return
     labels = duplicates.components(pictures.max() + 1, pictures[first], pictures[second])[pictures]
-    groups = np.where(np.bincount(labels)[labels] > 1, labels, -1)
+    joined = np.where(np.bincount(labels)[labels] > 1, labels, -1)
+    groups = wide_shots.parted(run, joined, embeddings)
+    if not len(first) and np.array_equal(groups, joined):
+        return
     columns = gathering.copy_columns(groups, photos.folder, photos.source_split)
     tables.replace_columns(run, IMAGES, pd.DataFrame(columns))
 

@@ -39,7 +39,8 @@ class Place(StrEnum):
 class History(BaseModel):
     rules: Rules = Rules.model_validate({})  # of the last release
     versions: dict[str, str] = {}  # the digest of each release's lists
-    adopted: list[str] = []  # the digests of releases that another run, or 0.1.0, made
+    last: str | None = None  # the digest of the release whose places the lines give
+    forgotten: list[str] = []  # the digests of releases whose places the user has given up
     folds: dict[str, int] = {}  # of the protocol, by subject
 
 
@@ -95,7 +96,7 @@ class Released:
         return pd.DataFrame(marks, ears.index)
 
     def earlier(self, first_names: dict[str, str]) -> Earlier | None:
-        """`first_names` are of subjects that a reviewer has joined."""
+        """`first_names` are of subjects that a reviewer has joined, and whose places are now one person's."""
         if self.lines.empty:
             return None
         places = (
@@ -105,26 +106,29 @@ class Released:
         return Earlier(places.groupby(["split", "folder"], as_index=False).sum(), self.history.rules)
 
     def after(self, ears: pd.DataFrame, history: History) -> Self:
-        """With one more release. `ears` are all of the run's, with a `reason`, and a `place` if they are in it."""
+        """With one more release. `ears` are all of the run's: with a `reason`, a `place` if they are in it, and whether
+        their subject `is_chosen`."""
         lines, is_in = self._lines_of(ears), ears.place.notna().to_numpy()
         old = self.lines.assign(goes_on=False)
         old.loc[lines[(lines >= 0) & is_in], "goes_on"] = True
         old.loc[lines[(lines >= 0) & ~ears.reason.isin(_BY_A_PERSON)], "place"] = Place.LEFT
         old, new = old[~old.goes_on], ears.loc[is_in, LINES.names]
-        unselected = set(new.folder.unique()) - set(new.folder[new.place == Place.FINAL].unique())
+        unselected = ears.folder[is_in & ~ears.is_chosen].unique()
         old.loc[(old.place == Place.FINAL) & old.folder.isin(list(unselected)), "place"] = Place.AUTOMATIC
         return replace(self, history=history, lines=pd.concat([new, old[LINES.names]], ignore_index=True))
 
-    def adopting(self, lines: pd.DataFrame, rules: Rules) -> Self:
-        """With the `lines` of a release that this run does not remember. They override its own."""
-        own = self.lines[positions(self.lines.ear_id, lines.ear_id) < 0]
-        own = own.assign(place=own.place.replace({Place.FINAL: Place.AUTOMATIC}))
+    def adopting(self, lines: pd.DataFrame, rules: Rules, is_known: bool) -> Self:
+        """With the `lines` of another release than the last. One that the run does not know supersedes its own."""
+        own = self.lines if is_known else self.lines.replace({"place": {Place.FINAL: Place.AUTOMATIC}})
+        both = pd.concat([lines[LINES.names], own], ignore_index=True)
+        best_first = both.take(np.argsort(pd.Categorical(both.place, list(Place)).codes, kind="stable"))
         history = self.history.model_copy(update={"rules": rules})
-        return replace(self, history=history, lines=pd.concat([lines[LINES.names], own], ignore_index=True))
+        return replace(self, history=history, lines=best_first.drop_duplicates("ear_id").sort_index(ignore_index=True))
 
     def forgotten(self) -> Self:
         """The versions stay taken."""
-        return replace(self, history=self.history.model_copy(update={"folds": {}}), lines=self.lines[:0])
+        given_up = {"folds": {}, "last": None, "forgotten": list(self.history.versions.values())}
+        return replace(self, history=self.history.model_copy(update=given_up), lines=self.lines[:0])
 
     def _lines_of(self, ears: pd.DataFrame) -> np.ndarray:
         """Each ear's line, or -1. A line follows a box that new weights have moved, as a decision does."""

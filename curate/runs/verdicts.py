@@ -150,7 +150,8 @@ def _judge(run: Run, record: RunRecord, to_exclude: Sequence[str], at_hand: Embe
     first_names = lookalikes.first_names(pairs.lines, homes.dropna().index)
     verdicts["same_as"] = _same_as(photos.folder, first_names).take(ears.photo).array
     ears = pd.concat([ears, verdicts], axis=1)
-    ears["selected"], chosen = _select(ears, described, record, released.earlier(first_names))
+    earlier = released.earlier({name: first for name, first in first_names.items() if name not in held_back})
+    ears["selected"], chosen = _select(ears, described, record, earlier)
     before = stored[["folder", *_DECIDED_OF_PHOTOS]]
     return _Judgement(before, photos, ears, listed, chosen, standing, unmatched, found, pairs)
 

@@ -24,7 +24,7 @@ def ears_of(counts, split="test", per_photo=1, spread=30, first=0):
 
 def chosen(ears, earlier=None, **rules):
     """A subject's gender is the first letter of their name."""
-    names = ears.folder.unique()
+    names = sorted({*ears.folder, *(earlier.places.folder if earlier else ())})
     genders = pd.DataFrame({"gender": [name[0] for name in names]}, names)
     selected, record = select(ears.reset_index(drop=True), genders, Rules(**SMALL | rules), earlier)
     return ears[selected], record
@@ -88,6 +88,14 @@ def test_a_later_release_loses_only_what_was_removed_and_gains_nothing_without_n
     assert set(third.ear_id) >= set(first.ear_id) - removed
     assert third.folder.nunique() <= 4
     assert (third.folder.value_counts() <= 5).all()
+
+
+def test_nobody_moves_up_into_the_place_of_a_removed_subject_of_a_balanced_release():
+    ears, rules = ears_of({"f1": 4, "m1": 9, "m2": 9, "m3": 9}), Rules(**SMALL, balance="gender")
+    first, _ = chosen(ears, balance="gender")
+    earlier = Earlier(first.groupby(["split", "folder"]).size().reset_index(name="ears"), rules)
+    left = ears[ears.folder != first.folder.iloc[-1]].assign(was_final=lambda ears: ears.ear_id.isin(first.ear_id))
+    assert set(chosen(left, earlier, balance="gender")[0].folder) == {"f1"}
 
 
 def test_a_stricter_rule_applies_to_released_subjects_too():

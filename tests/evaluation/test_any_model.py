@@ -100,6 +100,19 @@ def test_a_faulty_embedding_is_named(crops, embeddings, tmp_path, change, messag
     assert message in verify(crops, tmp_path, tmp_path / "mine.parquet", "--no-report", status=status)
 
 
+def test_a_users_own_files_are_never_removed(crops, embeddings, tmp_path):
+    embeddings.to_parquet(tmp_path / "mine.parquet")
+    (tmp_path / "out/embeddings").mkdir(parents=True)
+    own = shutil.copy(tmp_path / "mine.parquet", tmp_path / "out/embeddings")
+    assert "is not a verification" in verify(crops, tmp_path, tmp_path / "mine.parquet", status=2)
+    os.remove(own)
+    os.rmdir(tmp_path / "out/embeddings")
+    verify(crops, tmp_path, tmp_path / "mine.parquet", "--no-report")
+    shutil.copy(tmp_path / "mine.parquet", own)
+    verify(crops, tmp_path, tmp_path / "mine.parquet", "--no-report")
+    assert os.path.exists(own)
+
+
 def test_a_function_that_fails_on_an_image_or_gives_another_shape_is_named(crops, tmp_path):
     def attempt(model):
         api.verify(api.VerifySettings(model=model, dataset=f"set={crops}/list.csv", out=tmp_path / "out"))

@@ -55,14 +55,15 @@ def test_blocks_agree_with_scoring_every_pair_by_hand(seed, block, listed):
         expected = {"genuine": len(genuine), "impostor": len(impostor)}
         if len(genuine) and len(impostor):
             expected |= by_scikit_learn(genuine, impostor)
-        ranks = []
+        ranks, gallery_sizes = [], []
         for probe in range(count) if is_probe is None else np.flatnonzero(is_probe):
             gallery = allowed[probe] & (np.arange(count) != probe if is_probe is None else ~is_probe)
             best = {subject: scores[probe, gallery & (subjects == subject)].max() for subject in set(subjects[gallery])}
             if subjects[probe] in best:
                 ranks.append(sum(score >= best[subjects[probe]] for score in best.values()))
+                gallery_sizes.append(len(best))
         if ranks:
-            curve = [np.mean(np.array(ranks) <= rank) for rank in range(1, len(set(subjects)) + 1)]
+            curve = [np.mean(np.array(ranks) <= rank) for rank in range(1, max(gallery_sizes) + 1)]
             expected |= {"rank_1": curve[0], "rank_5": np.mean(np.array(ranks) <= 5), "aucmc": np.mean(curve)}
             expected["aucmc_trapezoid"] = np.trapezoid(curve) / len(curve)
         assert {name: figures[name] for name in expected} == pytest.approx(expected, abs=1e-6)
@@ -118,6 +119,17 @@ def test_the_figures_are_pyeers(digits):
     assert ranked.cmc == pytest.approx(get_cmc_curve(candidates, 50))
 
 
+def test_one_odd_image_does_not_narrow_the_intervals_of_a_model_whose_scores_lie_close_together():
+    rng, subjects = np.random.default_rng(0), np.arange(180) // 6
+    spread = generated(rng, subjects, np.ones(30))
+    close = np.column_stack([spread, np.append(0, np.full(179, 30))])
+    close /= np.linalg.norm(close, axis=1, keepdims=True)
+    one, other = (
+        reportable(pairs.score_pairs(each, subjects, subjects < 0).results["all"]).figures for each in (spread, close)
+    )
+    assert other["eer_high"] - other["eer_low"] == pytest.approx(one["eer_high"] - one["eer_low"], rel=0.3)
+
+
 def test_with_no_true_difference_the_paired_interval_covers_zero_as_often_as_it_says():
     subjects, covered = np.arange(150) // 5, []
     for seed in range(500):
@@ -149,7 +161,12 @@ def test_the_roc_is_exact_and_ends_where_the_impostor_pairs_do():
     [
         ([0, 0, *range(1, 30)], [], ["auc", "rank_1"], "too few pairs"),
         ([0] * 9, [], ["auc", "rank_1"], "too few probes or subjects to rank"),
-        ([0] * 9 + [1] * 9, ["auc", "rank_1"], ["auc_low", "rank_1_low", "rank_5"], "too few subjects for an interval"),
+        (
+            [0] * 9 + [1] * 9,
+            ["auc", "rank_1"],
+            ["auc_low", "rank_1_low", "rank_5", "fnmr_at_fmr_1"],
+            "too few subjects for an interval",
+        ),
     ],
 )
 def test_figures_that_rest_on_too_little_are_withheld(subjects, given, withheld, note):

@@ -138,8 +138,11 @@ def test_the_card_and_the_statistics_name_groups_but_no_private_column(first):
     assert b"example.org" not in b"".join(files_of(first / "1").values())
     assert "--min-" not in card
     table = pd.read_csv(first / "1/statistics_by_attribute.csv").query("release == 'automatic'")
-    assert table.groupby("value").subjects.sum().to_dict() == dict.fromkeys(["f", "m", "north", "south"], 4)
-    assert table.query("attribute == 'site'").ears.sum() == info_of(first / "run")["funnel"]["kept"]
+    genders, sites = (table[table.attribute == name] for name in ("gender", "site"))
+    assert genders.groupby("value").subjects.sum().to_dict() == {"f": 4, "m": 4}
+    assert genders.ears.sum() == info_of(first / "run")["funnel"]["kept"]
+    assert set(sites.value) == {"north", "south"}
+    assert sites.ears.isna().equals(sites.subjects < 4)
 
 
 def test_balancing_takes_any_attribute_and_refuses_an_unknown_one(home):
@@ -208,7 +211,7 @@ def test_several_runs_give_each_picture_once_and_each_person_one_name_and_split(
         f"{tested[0]} (run-2)": {"0.jpg", "1.jpg"},
         "someone": {"0.jpg", "1.jpg"},
     }
-    assert set(pd.read_csv(home / "2/changes.csv").query("change != 'added'").detail) == {"excluded"}
+    assert set(pd.read_csv(home / "2/changes.csv").query("change != 'added'").detail) == {"gone"}
     left_out = pd.read_csv(home / "2/left_out.csv")
     assert left_out.groupby("folder").reason.agg(set).to_dict() == {"alias": {"same_person"}, "someone": {"duplicate"}}
 
@@ -220,6 +223,31 @@ def test_several_runs_give_each_picture_once_and_each_person_one_name_and_split(
     for form in ("imagefolder", "webdataset", "coco"):
         assert f"Wrote {len(ears)} ears" in curate("export", *runs, "--format", form, "--out", home / form)
     assert len(list(home.glob("imagefolder/*/*/*.png"))) == len(ears)
+
+
+def test_since_restores_the_places_that_a_trial_has_overwritten(home):
+    build = ("build", "--out", home / "run", "--filter-only")
+    curate(*build, "--test-subjects", 0, "--seed", 5)
+    curate("export", home / "run", "--out", home / "trial")
+    curate(*build, "--test-subjects", 3)
+    assert "No ear differs" in curate("export", home / "run", "--since", home / "1", "--out", home / "2")
+
+
+def test_joining_two_released_subjects_costs_only_the_one_in_the_test_split(home):
+    final = listed(home / "1", "final")
+    tested, trained = (final.query(f"split == '{split}'").folder.iloc[0] for split in ("test", "train"))
+    (home / "run/same_person.csv").write_text(f"subject,other,decision\n{tested},{trained},same")
+    curate("export", home / "run", "--out", home / "2")
+    assert set(listed(home / "2", "final").index) == set(final.index[final.folder != tested])
+
+
+def test_an_ear_that_is_rejected_in_one_run_does_not_return_through_another(home):
+    other = shutil.copytree(home / "run", home / "other")
+    rejected = listed(home / "1").query("folder == 'person a' and file_img == '0.jpg'").index
+    (home / "rejected.csv").write_text("ear_id,decision\n" + "".join(f"{ear},reject\n" for ear in rejected))
+    curate("review", home / "run", "--import-csv", home / "rejected.csv")
+    curate("export", home / "run", other, "--out", home / "2")
+    assert set(listed(home / "2").index) == set(listed(home / "1").index) - set(rejected)
 
 
 def test_sheets_show_the_ears_that_their_list_names(first, tmp_path):

@@ -11,7 +11,7 @@ from curate import EarDataset, EarModel, find_ears
 from curate.curation import vectors
 from curate.curation.geometry import resize
 from curate.files.pixels import as_pixels
-from curate.reviewing.queue import load_queue
+from curate.reviewing.queue import choose_queue
 from curate.runs.run import Run
 from tests.kit import curate, ears_of, files_of, images_of, info_of, save, spreadsheet_forms
 
@@ -63,12 +63,12 @@ def test_a_stranger_is_dropped_from_train_and_marked_in_test(planted, tmp_path):
     (suspect,) = strangers[strangers.split == "test"].itertuples()
     assert (suspect.kept, suspect.identity_doubtful, suspect.doubt) == (True, True, 1)
     assert (ears.reason == "identity").sum() == 2
-    assert load_queue(Run(planted), limit=1)[0].ear_id.iloc[0] == suspect.ear_id
+    assert choose_queue(Run(planted), limit=1).rows[0] == suspect.Index
 
     run = copy_of(planted, tmp_path)
 
     def marked():
-        curate("export", run, "--out", tmp_path / "release")
+        curate("export", run, "--out", tmp_path / "release", "--replace")
         return pd.read_csv(tmp_path / "release/automatic/test.csv").query("identity_doubtful").ear_id.tolist()
 
     assert marked() == [suspect.ear_id]

@@ -1,11 +1,14 @@
 """Manifests, flat folders, bare crops and attributes, through real builds."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from curate import find_ears, open_run
+from curate.curation.geometry import resize
 from curate.errors import InputError
 from curate.files.location import Location
+from curate.files.pixels import read_pixels
 from curate.sources import subject_attributes
 from curate.sources.manifest import Manifest
 from curate.sources.photos import Source
@@ -140,3 +143,16 @@ def test_when_most_photos_give_no_ear_the_summary_names_the_cause(tmp_path, chan
     assert "Most photos gave no ear" in printed
     assert cause in printed
     assert "not_an_image (1 .cr2)" in printed
+
+
+def test_wide_shots_from_one_camera_are_copies_only_if_their_ears_are(data, tmp_path):
+    for person in ("004", "005", "008"):
+        frame = np.full((1080, 1920, 3), 128, np.uint8)
+        frame[300:630, 800:1130] = resize(
+            read_pixels(next(data.glob(f"london/{person}/*neutral*left*profile*"))), 330, 330
+        )
+        save(frame, tmp_path / f"photos/{person}/shot.png")
+    save(frame, tmp_path / "photos/008/again.jpg", quality=95)
+    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1)
+    ears = ears_of(tmp_path / "run").query("ear_nonear >= 0.8")
+    assert sorted(ears.folder + ears.reason.fillna("")) == ["004", "005", "008", "008duplicate"]

@@ -31,7 +31,7 @@ def windows(settings: FitSettings, sets: list[SplitSet]) -> Windows:
 
 def start_of(net: MaskRCNN) -> Start:
     """A face shows where to look closer, so then one small copy will do."""
-    return Start((192,), least=128) if net.face_head else Start((224, 448))
+    return Start((224,), least=128) if net.face_head else Start((224, 448))
 
 
 def detector_in_training(net: MaskRCNN) -> Callable[[tuple[int, ...]], CompactDetector]:

@@ -78,7 +78,7 @@ def preparation_digest(settings: TrainSettings) -> str:
 
 def set_digest(ears: EarSet) -> str:
     state = ears.table.content_hash if ears.run else ears.table.file.map(_stamp)
-    labels = ears.table[["path", "subject", "person", "side"]].assign(state=state)
+    labels = ears.table[["path", "subject", "person", "side", "role", "gender", "ethnicity"]].assign(state=state)
     return hashlib.sha256(pd.util.hash_pandas_object(labels).to_numpy().tobytes()).hexdigest()
 
 
