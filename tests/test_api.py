@@ -30,18 +30,20 @@ def test_every_public_name_is_itself_even_beside_a_command_of_that_name():
     assert [name for name in package.__all__ if getattr(getattr(package, name), "__name__", name) != name] == []
 
 
-def test_find_ears_gives_what_a_build_gives(people, finished, tmp_path):
-    curate("export", finished, "--format", "imagefolder", "--aligned", "--out", tmp_path / "aligned")
-    every = ears_of(finished)
+def test_find_ears_gives_what_a_build_gives(people, run, tmp_path):
+    least = int(ears_of(run).width.median())
+    curate("build", "--out", run, "--filter-only", "--min-size", least)
+    curate("export", run, "--format", "imagefolder", "--aligned", "--out", tmp_path / "aligned")
+    every = ears_of(run)
     built = every[every.photo.isin([*every.photo[~every.kept][:5], *range(5)])]
     assert not built.kept.all()
     for (split, subject, name), stored in built.groupby(["split", "folder", "file_img"]):
         photo = people / split / subject / name
-        found = find_ears(photo, search_size=192, rejected=True)
+        found = find_ears(photo, min_size=least, rejected=True)
         assert [(*ear.box, ear.side, ear.angle, ear.kept) for ear in found] == list(
             stored[[*BOX, "side", "angle", "kept"]].itertuples(index=False, name=None)
         )
-        assert [ear.box for ear in find_ears(photo, search_size=192)] == [ear.box for ear in found if ear.kept]
+        assert [ear.box for ear in find_ears(photo, min_size=least)] == [ear.box for ear in found if ear.kept]
         for ear, row in zip(found, stored.itertuples(), strict=True):
             assert np.array_equal(ear.crop, read_pixels(photo)[row.y : row.y2, row.x : row.x2])
             assert np.array_equal(ear.mask, coco_mask.decode(row.mask)[row.y : row.y2, row.x : row.x2])

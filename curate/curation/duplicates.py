@@ -49,10 +49,10 @@ def agreement(first: np.ndarray, second: np.ndarray, is_close_up: bool = False) 
     inner[8:-8, 8:-8] = True
     one, other = fine_detail(first, laid_over(second, matrix), inner)
     least = float(local_agreement(one, other)[inner].min())
-    return 0.0 if is_close_up and (is_turned(matrix) or least < MIN_FAR_AGREEMENT) else least
+    return 0.0 if is_close_up and (_is_turned(matrix) or least < MIN_FAR_AGREEMENT) else least
 
 
-def is_turned(matrix: np.ndarray) -> bool:
+def _is_turned(matrix: np.ndarray) -> bool:
     """Whether a map between thumbnails is more than a rescaling, a shift or a mirroring."""
     return bool(abs(matrix[0, 1]) + abs(matrix[1, 0]) > _LEAST_TURN)
 

@@ -55,6 +55,8 @@ class EarInPhoto:
 
 
 def are_copies(one: EarInPhoto, other: EarInPhoto) -> bool:
+    if one.is_close_up and other.is_close_up:  # without a face, a recut looks just like a shot with more zoom
+        return False
     wide, close = (one, other) if one.area_in_ears >= other.area_in_ears else (other, one)
     guess = np.linalg.solve(close.to_ear, wide.to_ear)[:2]
     first, second = (
@@ -76,8 +78,6 @@ def are_copies(one: EarInPhoto, other: EarInPhoto) -> bool:
         return False
     details = duplicates.fine_detail(first, duplicates.laid_over(second, matrix), shared)
     agreement = duplicates.local_agreement(*(detail * shared for detail in details))[shared]
-    if one.is_close_up and other.is_close_up:
-        return not duplicates.is_turned(matrix) and bool(agreement.min() >= _LEAST_AGREEMENT)
     if np.abs(matrix @ points - points[:2]).max() >= _RECUT_SHIFT:
         return bool(agreement[on_head].min() >= _LEAST_HEAD_AGREEMENT)
     return bool(agreement.min() >= _LEAST_AGREEMENT)

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import json
 import queue
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -97,8 +98,8 @@ def measure(
                 feeder.drain()
             raise
         if feeder:
-            for library in _NEEDED_NEXT:  # while the last shards are measured, and not after
-                importlib.import_module(library)
+            # While the last shards are measured, and in a thread, since an import can swallow a Ctrl-C.
+            threading.Thread(target=lambda: list(map(importlib.import_module, _NEEDED_NEXT)), daemon=True).start()
             feeder.drain()
     return outcome
 

@@ -10,7 +10,7 @@ _LONGEST_CROP, _CROP_RATIO = 320, 1.4  # a smaller, taller image without a face 
 _UNREAD, _HIDDEN, _CROPS, _NO_HEAD, _NO_EAR = "not_read", "no_ear_on_the_face", "like_crops", "no_head", "no_ear"
 _ADVICE = {
     _UNREAD: "could not be read; images.parquet has each one's status",
-    _HIDDEN: "show a face but no clear ear; hair, headwear or a frontal view may hide it",
+    _HIDDEN: "show a face but no clear ear; hair or the view may hide it, or they are on their side or upside down",
     _CROPS: "look like bare ear crops; for those, give --source crops",
     _NO_HEAD: "show no upright head or ear; they may be on their side or upside down, or not be of people",
     _NO_EAR: "show no clear ear",

@@ -32,7 +32,9 @@ def judged(ears, faces, box=(np.nan,) * 4):
         pytest.param([ear(378)], [face(200), face(330)], [True], id="only the bystander shows an ear"),
         pytest.param([ear(12, False)], [face(60)], [False], id="a subject at the edge"),
         pytest.param([ear(268), ear(248)], [face(200)], [True, False], id="two ears for one place"),
-        pytest.param([ear(248, is_plausible=False), ear(262)], [face(200)], [False, False], id="a false ear"),
+        pytest.param(
+            [ear(248, is_plausible=False), ear(262)], [face(200)], [True, False], id="a false ear takes no place"
+        ),
         pytest.param([ear(60, height=30), ear(200, height=300)], [], [True, False], id="a close-up with glasses"),
         pytest.param([ear(230, height=150), ear(62)], [face(50, 30)], [False, True], id="seen from behind"),
     ],

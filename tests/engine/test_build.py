@@ -94,7 +94,7 @@ def test_odd_files_give_the_same_ear_or_a_status(tmp_path):
         "misnamed.png": jpeg,
         "empty.jpg": b"",
         "cut.jpg": jpeg[:5000],
-        "notes.txt": b"hello",
+        "notes.jpg": b"hello",
         ".DS_Store": b"x",
     }.items():
         (root / "bad" / name).write_bytes(content)
@@ -110,7 +110,7 @@ def test_odd_files_give_the_same_ear_or_a_status(tmp_path):
         "line.png": "ok",
         "empty.jpg": "empty",
         "cut.jpg": "truncated",
-        "notes.txt": "not_an_image",
+        "notes.jpg": "not_an_image",
         "bomb.png": "too_large",
         "gone.jpg": "unreadable",
     }

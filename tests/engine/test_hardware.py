@@ -50,9 +50,8 @@ def job_for(run, root):
     weights, graphs = tuple(choice.weight_digests().values()), tuple(choice.graph_digests().values())
     info = info_of(run)
     version = info["versions"]["earcurate"]
-    return Job(
-        version, str(run), info["id"], str(root), choice, weights, graphs, True, info["embedder"], (192,), "cpu", "onnx"
-    )
+    place = (version, str(run), info["id"], str(root))
+    return Job(*place, choice, weights, graphs, info["embedder"], models.Boxes.DETECTED, (), "cpu", "onnx")
 
 
 def test_a_workers_threads_share_one_detector(finished, tmp_path, monkeypatch):

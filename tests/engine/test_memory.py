@@ -174,7 +174,7 @@ def test_comments_and_spelling_can_be_edited_without_the_photos(lab, tmp_path):
     assert subjects_with_crops(lab / "run") == {"bob", "dana"}
     (lab / "run/exclude.txt").write_bytes("Carl\r\nalice\r\n".encode("utf-16"))
     curate("export", lab / "run", "--format", "imagefolder", "--out", tmp_path / "crops")
-    assert {path.name for path in tmp_path.glob("crops/*/*")} == {"bob", "dana"}
+    assert {path.name for path in tmp_path.glob("crops/*/*/")} == {"bob", "dana"}
     exclude(lab / "run", "bob", "--filter-only")
     assert subjects_with_crops(lab / "run") == {"dana"}
 

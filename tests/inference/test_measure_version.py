@@ -15,9 +15,9 @@ MEASURING = [
     "runs/shard_rows.py",
 ]
 HASHING = ("curation/duplicates.py", ["thumbnail", "perceptual_hash"])
-KNOWN = (1, "0667b7e60fa30683")
+KNOWN = (2, "bf76fea42547f0fb")
 EMBEDDING = ["curation/prepare.py", "curation/vectors.py", "inference/embedder.py"]
-KNOWN_EMBEDDING = (1, "14bcb709aa02cf0e")
+KNOWN_EMBEDDING = (1, "56fd606b03046210")
 
 
 def statements(path, only=None):

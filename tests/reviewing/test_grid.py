@@ -139,8 +139,8 @@ def test_the_tag_rejected_counts_and_the_saved_views_follow(page, app):
     tick(page, [ear])
     page.locator("[data-cy=action-tag-sample-labels]").click()
     page.locator("[data-cy=sample-tag-input]").fill("Rejected")
-    page.keyboard.press("Enter")
-    page.locator("[data-cy=tagger-container]").get_by_text("Apply").click()
+    page.get_by_text('Add "Rejected"').click()
+    page.get_by_text("Apply", exact=True).click()
     wait_for(lambda: app.lines()[-1:] == [[ear["ear_id"], "reject", ""]], 45)
     open_view(page, app, "rejected-review")
     assert ear["ear_id"] in [tile[0]["ear_id"] for tile in drawn(page)]

@@ -83,7 +83,7 @@ def test_exclusion_erases_crops_sticks_and_can_be_lifted(run, people, finished, 
         .dropna(subset="ear_id")
     )
     assert set(stored.ear_id[stored.crop.isna()]) == set(ears.ear_id[named])
-    assert "José" not in (run / "report.html").read_text().split("<h2>Funnel")[1]
+    assert "José" not in (run / "report.html").read_text().split(">Funnel</h2>")[1]
     decide(run, tmp_path, f"ear_id,decision\n{ears.ear_id[named].iloc[0]},keep")
     assert not ears_of(run).kept[named].any()
 

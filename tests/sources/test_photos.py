@@ -31,7 +31,7 @@ def tar(path, *names, mode="w"):
         ("vggface2", ["train/n000002/1.jpg", "train_list.txt"], [("train", "n000002", "1.jpg")]),
         ("vggface2", ["Val/n000001/1.JPG"], [("test", "n000001", "1.JPG")]),
         ("vggface2", ["VGG/data/test/n000001/1.jpg", "VGG/README.txt"], [("test", "n000001", "1.jpg")]),
-        ("vggface2", ["n000001/1.jpg", "n000001/x.txt"], [(None, "n000001", "1.jpg"), (None, "n000001", "x.txt")]),
+        ("vggface2", ["n000001/1.jpg", "n000001/x.txt"], [(None, "n000001", "1.jpg")]),
         ("folder", ["a/1.jpg", "b/day 2/1.jpg", "info.csv"], [(None, "a", "1.jpg"), (None, "b", "day 2/1.jpg")]),
         ("folder", ["set/a/1.jpg", "set/b/1.jpg"], [(None, "a", "1.jpg"), (None, "b", "1.jpg")]),
         ("folder", ["test/b/1.jpg", "train/a/1.jpg"], [("test", "b", "1.jpg"), ("train", "a", "1.jpg")]),

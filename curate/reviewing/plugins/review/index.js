@@ -29,7 +29,19 @@
   registerComponent({ name: "earcurate_bar", type: PluginComponentType.Component, component: lazily(beside("bar.js")) });
   registerOperator(DecisionBar, "@earcurate/review");
 
-  import(beside("lookers.js")); // before the first tile is drawn
+  // The first tiles may be drawn before lookers.js has arrived, so the noting of them begins here.
+  const { prototype } = window.__fol__.ImageLooker;
+  const { loadSample, destroy } = prototype;
+  const live = (window.earcurateLookers = new Set());
+  prototype.loadSample = function (...given) {
+    live.add(this);
+    return loadSample.apply(this, given);
+  };
+  prototype.destroy = function () {
+    live.delete(this);
+    return destroy.call(this);
+  };
+  import(beside("lookers.js"));
   document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href: beside("style.css") }));
   localStorage.setItem("fiftyone-enterprise-tooltip-seen", "true"); // that advertisement would cover the controls
 })();

@@ -1,12 +1,12 @@
 // FiftyOne draws each tile, and the enlarged sample, with a "looker". It offers no way to list them, or to change one
-// without redrawing the grid from its top. So this notes each looker as it loads its sample.
+// without redrawing the grid from its top. So index.js notes each looker as it loads its sample.
 import { changeListeners, desk } from "./desk.js";
 
 const RETRY_MS = 500; // a looker ignores an update while it is loading
 const { prototype } = window.__fol__.ImageLooker;
-const { loadSample, destroy } = prototype;
+const { loadSample } = prototype;
 
-const live = new Set();
+const live = window.earcurateLookers;
 const ticked = new Map(); // by sample id: the looker of each ticked tile, which FiftyOne drops once it is far off screen
 
 const earsOf = (sample) => (sample?.ears?.detections ?? [sample?.ears]).filter((each) => each?.ear_id);
@@ -55,12 +55,7 @@ function refresh() {
 }
 
 prototype.loadSample = function (sample, ...rest) {
-  live.add(this);
   return loadSample.call(this, current(sample), ...rest);
-};
-prototype.destroy = function () {
-  live.delete(this);
-  return destroy.call(this);
 };
 changeListeners.add(refresh);
 setInterval(refresh, RETRY_MS);
