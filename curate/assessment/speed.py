@@ -137,8 +137,9 @@ def _table(settings: BenchmarkSettings, scratch: Path) -> None:
         "finding copies": ("-c", module + "find_copies(Run(sys.argv[1]))", run),
         "finding copies by ears": ("-c", module + "find_copies_by_ears(Run(sys.argv[1]))", run),
         "identity, verdicts, report": decide,
+        "a release": ("-m", "curate.export", run, "--out", scratch / "1"),
         "changing a threshold": (*decide, "--min-ear-score", 0.85),
-        "CSV export": ("-m", "curate.export", run, "--out", scratch / "release"),
+        "the next release, --since": ("-m", "curate.export", run, "--since", scratch / "1", "--out", scratch / "2"),
     }.items():
         log.info(f"{label:<28}{timed(*arguments)}")
     funnel = json.loads((run / "run.json").read_bytes())["funnel"]

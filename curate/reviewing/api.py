@@ -90,13 +90,15 @@ class Api:
             return _file(self._pictures.crop_path(ear_id))
 
     def photo(self, request: Request) -> Response:
-        with self._desk.lock:
-            ears = self._desk.ears_of([request.path_params["ear_id"]])
-            if ears.empty:
+        ear_id, desk = request.path_params["ear_id"], self._desk
+        with desk.lock:
+            photos = desk.ears_of([ear_id])
+            photos = photos if len(photos) else desk.subjects.photo_of(ear_id)
+            if photos.empty:
                 return _file(None)
-            path = self._pictures.photo_path(ears.content_hash[0])
+            path = self._pictures.photo_path(photos.content_hash.iloc[0])
             if not path.exists():
-                self._pictures.write_photo_if_at_hand(ears)
+                self._pictures.write_photo_if_at_hand(photos)
             return _file(path)
 
     def _listing(self, cards: list[Any]) -> dict[str, Any]:

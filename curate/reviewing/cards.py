@@ -69,7 +69,7 @@ def card(ear: Any, photo_size: tuple[int, int], rules: Rules) -> Card:
 def _doubts(ear: Any, rules: Rules) -> list[str]:
     failed = failed_rules(ear.failed)
     of_failure = {
-        "ear_score": f"It may be no ear: the classifier gives it {ear.ear_nonear:.2f}, under {rules.min_ear_score}.",
+        "ear_score": f"It may be no ear: the classifier gives it {ear.ear_nonear:.4g}, under {rules.min_ear_score}.",
         "size": f"It is {ear.width}×{ear.height} px, and the least is {rules.min_size}.",
         "mask": f"Its outline fills only {ear.mask_per:.0%} of its box.",
         "ratio": f"It is {ear.ratio:.1f} times as tall as wide, outside {rules.min_ratio} to {rules.max_ratio}.",

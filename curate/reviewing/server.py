@@ -46,6 +46,8 @@ def serving(listener: socket.socket, dataset: str, api: ASGIApp) -> Iterator[Non
         async def with_policy(message: Any) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", []), (b"content-security-policy", _POLICY)]
+                if scope["path"].startswith("/plugins/"):  # or a browser runs the last version's scripts
+                    message["headers"].append((b"cache-control", b"no-cache"))
             await send(message)
 
         await (handler(HTTPConnection(scope)) if scope["type"] == "http" else app)(scope, receive, with_policy)

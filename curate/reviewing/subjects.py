@@ -53,11 +53,16 @@ class Subjects:
     @cached_property
     def best_ears(self) -> pd.DataFrame:
         """Of each subject and side: clear ones that fit the subject, to hold a doubtful ear against."""
-        columns = ["ear_id", "shard", "folder", "side", "kept", "quality", "identity_score", "width"]
+        columns = ["ear_id", "shard", "folder", "side", "kept", "quality", "identity_score", "width", "photo"]
         ears = self._run.frame(EARS, columns)
         ears = ears[ears.kept].assign(fits=lambda ears: ~(ears.identity_score < 0))
         best = ears.sort_values(["fits", "quality", "width"], ascending=False).groupby(["folder", "side"]).head(_BEST)
-        return best[["ear_id", "shard", "folder", "side"]]
+        return best[["ear_id", "shard", "folder", "side", "photo"]]
+
+    def photo_of(self, ear_id: str) -> pd.DataFrame:
+        """The `path` and `content_hash` of the photo of one of those; no row for any other ear."""
+        numbers = self.best_ears.photo[self.best_ears.ear_id == ear_id]
+        return self._run.rows(IMAGES, numbers, ["path", "content_hash", "excluded"]).query("not excluded")
 
     def decide(self, subject: str, other: str, decision: str) -> None:
         cells = pd.DataFrame({"subject": [subject], "other": [other], "decision": [decision]}, dtype="str")

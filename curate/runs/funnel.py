@@ -107,7 +107,7 @@ def about_the_selection(record: DecidedRecord) -> list[str]:
     chosen, lines = cast(dict[str, Any], record.selection), []
     for split in (split for split in ("train", "val", "test") if split in chosen and not chosen["problem"]):
         eligible, values = chosen[f"eligible_{split}_subjects"], chosen.get("balanced", {}).get(split)
-        counted = f"{len(chosen[split]):,} of the {eligible:,} subjects"
+        counted = f"{len(chosen[split]):,} of the {eligible:,} subjects" if eligible else "empty; there is no subject"
         line = f"Final {split} split: {counted} with {needs(record.rules, split)}"
         by_value = ", ".join(f"{count:,} {value}" for value, count in (values or {}).items())
         lines.append(line + (f"; by {record.rules.balance}: {by_value}." if values else "."))

@@ -22,7 +22,7 @@ class Chart(NamedTuple):
 def charts(ears: pd.DataFrame, kept_by_subject: pd.Series, rules: Rules) -> list[Chart]:
     kept = ears.kept.to_numpy()
     tallest = float(np.percentile(ears.height, 99)) if len(ears) else 100
-    most = _BARS * np.ceil((kept_by_subject.to_numpy().max(initial=0) + 1) / _BARS)
+    most = _BARS * np.ceil((np.percentile([0, *kept_by_subject], 98) + 1) / _BARS)
     without = f"Kept ears per subject; {(kept_by_subject == 0).sum():,} of {len(kept_by_subject):,} have none"
     found = [
         _histogram("Detector score", ears.score, kept, 0, 1),

@@ -1,8 +1,8 @@
-// One ear at a time, beside its photo and its subject's best other ears.
+// One ear at a time, beside its photo, its subject's best other ears, and a photo that shows who the subject is.
 import { decide, desk, picture, say, takeBack } from "./desk.js";
 import { Boxed, Crop, h, looks, useControls } from "./parts.js";
 
-const OTHERS = 6;
+const OTHERS = 5;
 const LOADED_AHEAD = 3;
 
 function bestOthers(card) {
@@ -10,6 +10,9 @@ function bestOthers(card) {
   const others = (desk.best.get(card.subject) ?? []).filter(isUsable);
   return others.sort((a, b) => (b.side === card.side) - (a.side === card.side)).slice(0, OTHERS);
 }
+
+/** The ear whose photo stands for the subject. It does not change with the side. */
+const portraitOf = (card) => bestOthers({ ...card, side: null })[0].ear_id;
 
 const picturesOf = (earId) => Promise.all([picture("crop", earId), picture("photo", earId)]);
 
@@ -98,7 +101,8 @@ function Ear({ card, crop, photo, isReady, openSubject }) {
     h(
       "div",
       { className: "ec-others" },
-      h("p", null, others.length ? "The subject's best other ears" : "The subject has no other kept ear."),
+      h("p", null, others.length ? "The subject, and their best other ears" : "The subject has no other kept ear."),
+      others.length > 0 && h(Crop, { earId: portraitOf(card), kind: "photo" }),
       others.map(({ ear_id }) => h(Crop, { key: ear_id, earId: ear_id })),
     ),
   );

@@ -23,15 +23,15 @@ export function Boxed({ address, box, className = "", alt }) {
   );
 }
 
-/** A crop that loads by itself. It never shows one ear's pixels under another's id. */
-export function Crop({ earId, box }) {
+/** An ear's crop, or its photo, that loads by itself. It never shows one ear's pixels under another's id. */
+export function Crop({ earId, box, kind = "crop" }) {
   const [loaded, setLoaded] = React.useState({});
   React.useEffect(() => {
     let isWanted = true;
-    picture("crop", earId).then((address) => isWanted && setLoaded({ earId, address }));
+    picture(kind, earId).then((address) => isWanted && setLoaded({ earId, address }));
     return () => void (isWanted = false);
   }, [earId]);
-  return h(Boxed, { address: loaded.earId === earId && loaded.address, box, alt: "An ear" });
+  return h(Boxed, { address: loaded.earId === earId && loaded.address, box, alt: kind === "crop" ? "An ear" : "The subject" });
 }
 
 export function Tile({ card, isSelected, onClick, onDoubleClick }) {
