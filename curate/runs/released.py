@@ -127,7 +127,7 @@ class Released:
 
     def forgotten(self) -> Self:
         """The versions stay taken."""
-        given_up = {"folds": {}, "last": None, "forgotten": list(self.history.versions.values())}
+        given_up: dict[str, object] = {"folds": {}, "last": None, "forgotten": list(self.history.versions.values())}
         return replace(self, history=self.history.model_copy(update=given_up), lines=self.lines[:0])
 
     def _lines_of(self, ears: pd.DataFrame) -> np.ndarray:
