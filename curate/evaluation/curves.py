@@ -110,7 +110,7 @@ def _discard(axes: Any, scored: Sequence[Scored]) -> None:
     for each, style in zip(scored, _styles(), strict=False):
         if len(errors := each.error_versus_discard()):
             axes.plot(100 * errors.index, errors, gid=each.model.name, **style)
-    axes.set(xlabel="Ears discarded by quality, %", ylabel="Same-side FNMR, at the first FMR of 1%", ylim=(0, None))
+    axes.set(xlabel="Ears discarded by quality, %", ylabel="Same-side FNMR", ylim=(0, None))
 
 
 def histograms(axes: Any, result: Result) -> None:
