@@ -149,4 +149,4 @@ class Released:
 def positions(wanted: pd.Series, among: pd.Series) -> np.ndarray:
     """Where each text first stands in `among`, or -1."""
     texts, known = (pa.array(series, pa.large_string()) for series in (wanted, among))
-    return np.array(pc.index_in(texts, known).fill_null(-1))
+    return np.asarray(pc.index_in(texts, known).fill_null(-1)).copy()  # Arrow's own memory is read-only

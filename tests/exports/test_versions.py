@@ -5,11 +5,15 @@ import re
 import shlex
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 
 from curate.files.pixels import read_pixels
+from curate.reviewing.batch import Batch
+from curate.runs.released import positions
+from curate.runs.run import Run
 from tests.kit import CLONE, curate, ears_of, files_of, info_of, outside, save, variant
 
 LIMITS = ("--test-share", 0.5, "--train-subjects", 3, "--test-subjects", 3, "--train-ears", 6, "--test-ears", 6)
@@ -248,6 +252,12 @@ def test_an_ear_that_is_rejected_in_one_run_does_not_return_through_another(home
     curate("review", home / "run", "--import-csv", home / "rejected.csv")
     curate("export", home / "run", other, "--out", home / "2")
     assert set(listed(home / "2").index) == set(listed(home / "1").index) - set(rejected)
+
+
+def test_a_few_ears_of_a_released_run_can_be_judged_for_a_review(first):
+    run = Run(first / "run")
+    assert Batch.load(run, run.record(), np.arange(3)).ears.released.all()
+    assert positions(*[pd.concat([pd.Series(["a"]), pd.Series(["b"])])] * 2).flags.writeable
 
 
 def test_sheets_show_the_ears_that_their_list_names(first, tmp_path):
