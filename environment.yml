@@ -26,7 +26,6 @@ dependencies:
   - onnxscript
   - pandas
   - pillow
-  - pillow-heif
   - pip
   - psutil
   - py-opencv
@@ -43,3 +42,5 @@ dependencies:
   - tifffile
   - timm
   - torchvision
+  - pip:
+      - pillow-heif  # not on conda-forge for this Python
