@@ -3,14 +3,16 @@
 import os
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from curate.runs import ear_copies, embeddings, gathering, schema, shards
+from curate.runs import ear_copies, embeddings, gathering, schema, shards, tables
 from curate.runs.run import BATCH_ROWS, EARS, IMAGES, Run
 from curate.sources.vggface2_tables import VGGFace2Tables
 
 PHOTOS_PER_SUBJECT, EARS_PER_PHOTO, TEST_SHARE = 363, 3 / 3.3, 500 / 9131
 _STAGED = "generated.parquet"
+_REJECTED_SHARE = 0.05
 
 
 def generate(real: Run, run: Run, count: int) -> None:
@@ -62,6 +64,21 @@ def find_copies(run: Run) -> None:
 
 def find_copies_by_ears(run: Run) -> None:
     ear_copies.add_to_photos(run, embeddings.read(run))
+
+
+def give_own_ids(run: Run) -> None:
+    """Releases are compared by ear ids, so those must not repeat. After this the crops cannot be found."""
+    count = len(run.arrow(EARS, ["photo"]))
+    numbers = np.random.default_rng(0).integers(0, 2**63, count)
+    tables.replace_columns(run, EARS, pd.DataFrame({"ear_id": [f"e{number:016x}" for number in numbers]}))
+
+
+def reject_some(run: Run) -> None:
+    """So that the next release differs."""
+    ears = run.frame(EARS, ["kept", "selected", "reason"])
+    rejected = ears.kept & (np.random.default_rng(0).random(len(ears)) < _REJECTED_SHARE)
+    ears.loc[rejected, ["kept", "selected", "reason"]] = [False, False, "review"]
+    tables.replace_columns(run, EARS, ears)
 
 
 def _with(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:

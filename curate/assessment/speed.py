@@ -123,31 +123,31 @@ def _photos(settings: BenchmarkSettings, scratch: Path) -> None:
 
 def _table(settings: BenchmarkSettings, scratch: Path) -> None:
     real, run = scratch / "real", scratch / "run"
-    _build(settings, "the real run", settings.root, real)
     module = "import sys; from curate.assessment.big_table import *; "
-    timed(
-        "-c",
-        module + "generate(Run(sys.argv[1]), Run(sys.argv[2]), int(sys.argv[3]))",
-        real,
-        run,
-        settings.table_photos,
-    )
+
+    def step(function: str) -> tuple[object, ...]:
+        return "-c", f"{module}{function}(Run(sys.argv[1]))", run
+
+    def report(label: str, *arguments: object, until: str | None = None) -> None:
+        log.info(f"{label:<28}{timed(*arguments, until=until)}")
+
+    _build(settings, "the real run", settings.root, real)
+    generate = module + "generate(Run(sys.argv[1]), Run(sys.argv[2]), int(sys.argv[3]))"
+    timed("-c", generate, real, run, settings.table_photos)
     decide = ("-m", "curate.build", "--out", run, "--filter-only", "--min-train-ears", 200)
-    for label, arguments in {
-        "finding copies": ("-c", module + "find_copies(Run(sys.argv[1]))", run),
-        "finding copies by ears": ("-c", module + "find_copies_by_ears(Run(sys.argv[1]))", run),
-        "identity, verdicts, report": decide,
-        "a release": ("-m", "curate.export", run, "--out", scratch / "1"),
-        "changing a threshold": (*decide, "--min-ear-score", 0.85),
-        "the next release, --since": ("-m", "curate.export", run, "--since", scratch / "1", "--out", scratch / "2"),
-    }.items():
-        log.info(f"{label:<28}{timed(*arguments)}")
+    report("finding copies", *step("find_copies"))
+    report("finding copies by ears", *step("find_copies_by_ears"))
+    report("identity, verdicts, report", *decide)
+    report("changing a threshold", *decide, "--min-ear-score", 0.85)
     funnel = json.loads((run / "run.json").read_bytes())["funnel"]
     log.info(", ".join(f"{funnel[name]:,} {name}" for name in ("photos", "ears", "kept", "selected")))
     for label, folder in (("opening a review", run), ("the same on the real run", real)):
-        log.info(
-            f"{label:<28}{timed('-m', 'curate.review', folder, '--no-browser', '--port', 0, until='ears to review')}"
-        )
+        report(label, "-m", "curate.review", folder, "--no-browser", "--port", 0, until="ears to review")
+
+    timed(*step("give_own_ids"))
+    report("a release", "-m", "curate.export", run, "--out", scratch / "1")
+    timed(*step("reject_some"))
+    report("the next release, --since", "-m", "curate.export", run, "--since", scratch / "1", "--out", scratch / "2")
 
 
 def _find(settings: BenchmarkSettings, scratch: Path) -> None:

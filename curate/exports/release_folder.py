@@ -15,6 +15,7 @@ from curate.curation.settings import Rules
 from curate.errors import InputError
 from curate.exports import protocol
 from curate.exports.contents import Part
+from curate.exports.release_lists import read_as_written
 from curate.exports.release_reading import read_list
 from curate.files.spreadsheet import read_sheet
 from curate.options import validate
@@ -113,11 +114,12 @@ class ReleaseFolder:
         paths = lists_in(self.path, Place.AUTOMATIC)
         if not paths:
             raise InputError(f"{self.path} lacks its lists of ears")
-        ears = pd.concat(map(read_list, paths), ignore_index=True)
+        is_as_written = self.info.format_version > 1 and digest_of_lists(self.path) == self.info.digest
+        read = read_as_written if is_as_written else read_list
+        ears = pd.concat(map(read, paths), ignore_index=True)
         ears["place"] = Place.AUTOMATIC.value
         for path in lists_in(self.path, Place.FINAL):
-            final = read_sheet(path, str(path), [("ear_id",)]).text("ear_id")
-            ears.loc[positions(ears.ear_id, final) >= 0, "place"] = Place.FINAL.value
+            ears.loc[positions(ears.ear_id, read(path).ear_id) >= 0, "place"] = Place.FINAL.value
         return ears
 
     def folds(self) -> dict[str, int]:

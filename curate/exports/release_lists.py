@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from curate.curation.columns import BOX
 from curate.exports import contents
 from curate.exports.contents import Part
-from curate.files.spreadsheet import guard
+from curate.exports.release_reading import FLAGS
+from curate.files.spreadsheet import guard, unguard
 from curate.runs.released import Place
 from curate.runs.run import BATCH_ROWS, IMAGES
-from curate.runs.schema import RELEASE_COLUMNS
+from curate.runs.schema import EARS, RELEASE_COLUMNS
 
 _OF_PHOTO = {"copy_elsewhere": "copy_elsewhere", "photo_width": "width", "photo_height": "height"}
 _USERS_TEXT = ("folder", "file_img", "same_as")
@@ -44,6 +46,17 @@ def write_lists(parts: Sequence[Part], ears: pd.DataFrame, out: Path) -> list[st
             _write_csv(ears, rows, columns, out / place / f"{split}.csv")
             filled += [f"{place}/{split}.csv"] * bool(len(rows))
     return filled
+
+
+def read_as_written(path: Path) -> pd.DataFrame:
+    """A list that nobody has changed. It needs none of the checks of `read_list`, which take minutes for millions."""
+    texts = dict.fromkeys([*_USERS_TEXT, "ear_id", "split", "side", "run"], pa.string())
+    numbers = {field.name: pa.float64() for field in EARS if pa.types.is_floating(field.type)}
+    whole = dict.fromkeys(["num_object", *BOX], pa.int32())
+    options = csv.ConvertOptions(column_types=texts | numbers | whole | dict.fromkeys(FLAGS, pa.bool_()))
+    table = csv.read_csv(path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=options)
+    ears = table.to_pandas(self_destruct=True, split_blocks=True).rename(columns={"side": "model_side"})
+    return ears.assign(run=ears.get("run", ""), **{name: unguard(ears[name]) for name in _USERS_TEXT})
 
 
 def _of_part(part: Part) -> pa.Table:

@@ -21,8 +21,12 @@ _FORMULA = r"^([=+\-@\t\r'])"
 
 
 def guard(text: pd.Series) -> pd.Series:
-    """Put an apostrophe before text that a spreadsheet would run as a formula. `Sheet.text` takes it off."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return text.astype("str").str.replace(_FORMULA, r"'\1", regex=True)
+
+
+def unguard(text: pd.Series) -> pd.Series:
+    return text.str.replace("^'" + _FORMULA[1:], r"\1", regex=True)
 
 
 def as_csv(table: pd.DataFrame, guarded: Collection[str] = ()) -> bytes:
@@ -55,7 +59,7 @@ class Sheet:
         return column in self.cells
 
     def text(self, column: str, required: bool = True) -> pd.Series:
-        cells = self.cells[column].str.strip().str.replace("^'" + _FORMULA[1:], r"\1", regex=True)
+        cells = unguard(self.cells[column].str.strip())
         if (scientific := cells.str.contains("e+", case=False, regex=False)).any():
             cells[scientific] = cells[scientific].map(whole_number)
         if required:

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import yaml
 
+from curate.exports.release_folder import ReleaseFolder
 from curate.files.pixels import read_pixels
 from curate.reviewing.batch import Batch
 from curate.runs.released import positions
@@ -103,6 +104,19 @@ def test_release_2_lacks_only_the_removed_and_rejected_ears(home):
     assert f"5 of the release's 40 photos are gone, such as {removed}/" in curate("build", *words, "--workers", 1)
     assert set(ears_of(home / "rebuilt").ear_id) == set(before.index[before.folder != removed])
     assert set(pd.read_csv(home / "rebuilt/missing_photos.csv").folder) == {removed}
+
+
+def test_an_earlier_release_reads_the_same_after_a_spreadsheet_has_saved_it(tmp_path):
+    names = ["007", "NA", "=1+1", "'tis", 'a "b", c', "Zoë"]
+    add_photos(tmp_path / "photos", names, range(2), 0)
+    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1)
+    curate("export", tmp_path / "run", "--out", tmp_path / "1")
+    as_written = ReleaseFolder.open(tmp_path / "1").ears()
+    for path in (tmp_path / "1").glob("[af]*/t*.csv"):
+        pd.read_csv(path, dtype=str, na_filter=False).to_csv(path, sep=";", index=False, encoding="utf-16")
+    saved_again = ReleaseFolder.open(tmp_path / "1").ears()
+    assert set(as_written.folder) == set(names)
+    pd.testing.assert_frame_equal(as_written[saved_again.columns], saved_again, check_dtype=False)
 
 
 def test_a_new_seed_moves_no_released_subject_until_the_releases_are_forgotten(home):
