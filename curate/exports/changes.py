@@ -85,7 +85,8 @@ def _changed(before: pd.DataFrame, now: pd.DataFrame, earlier: np.ndarray) -> pd
         else:
             differs[name] = np.asarray(old.fillna("").array != new.fillna("").array)
     table = pd.DataFrame(differs, rows).loc[lambda table: table.any(axis=1)]
-    details = np.array([" ".join(table.columns[row]) for row in table.to_numpy()], object)
+    patterns, pattern_of_ear = np.unique(table.to_numpy(), axis=0, return_inverse=True)
+    details = np.array([" ".join(table.columns[pattern]) for pattern in patterns], object)[pattern_of_ear]
     ears, was = now.take(table.index), _where(before.take(earlier[table.index])).to_numpy()
     return _lines(ears, CHANGED, details).assign(was=was, now=_where(ears)).astype("str")
 
