@@ -27,6 +27,7 @@ _MOST_SEEDS, _ROUNDS = 64, 3
 _ALIKE = 0.35  # the cosine of two ears that are probably one person's
 _RIVALRY = 0.45  # a second person with this much of the first one's weight may as well be the subject
 _LEAST_TEMPLATE_PICTURES = 3
+_LIKE_VIEW = 0.2  # the most that two ears differ in log(height / width), which grows as a head turns to the front
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,20 @@ def fit_subjects(ears: pd.DataFrame, packed: np.ndarray) -> tuple[np.ndarray, Te
             scores[rows] = fits[subject].scores
     directions = np.array([fit.direction for fit in fits.values()], np.float32).reshape(-1, packed.shape[1])
     return scores.round(2), Templates(list(fits), directions, np.array([fit.reliability for fit in fits.values()]))
+
+
+def with_unseen_views_spared(scores: np.ndarray, ears: pd.DataFrame) -> np.ndarray:
+    """An ear from the front is unlike the same ear in profile. So it is a stranger's only if the subject is known from
+    a like view, and is otherwise just doubtful. `ears` has `subject`, `ratio` and whether it `vouches` for others."""
+    views = pd.DataFrame({"subject": ears.subject.array, "view": np.log(ears.ratio.to_numpy(float))})
+    known = views[(scores > _SCORE_OF_HALF_BELIEF) & ears.vouches.to_numpy(bool)].sort_values("view")
+    suspects = views[scores < STRANGER_SCORE].sort_values("view")
+    nearest = pd.merge_asof(
+        suspects, known.assign(is_known=True), on="view", by="subject", direction="nearest", tolerance=_LIKE_VIEW
+    )
+    spared = scores.copy()
+    spared[suspects.index[nearest.is_known.isna()]] = STRANGER_SCORE
+    return spared
 
 
 def _fit(embeddings: np.ndarray, quality: np.ndarray, pictures: np.ndarray, vouches: np.ndarray) -> _Fit:

@@ -53,7 +53,8 @@ def find_shared_people(settings: OverlapSettings) -> pd.DataFrame:
     embedder = load_embedder(runtime_for(settings.device, "onnx"))
     benchmarks = {ears.name: _embedded(ears, embedder) for ears in sets}
     photos = run.frame(IMAGES, ["folder", "copy_group", "excluded"])
-    own = identifying.identify(run.frame(EARS, ["photo", "ear_nonear"]), photos, embeddings.read(run)).templates
+    found = run.frame(EARS, ["photo", "ratio", "ear_nonear"])
+    own = identifying.identify(found, photos, embeddings.read(run)).templates
     log.info(f"{run}: {len(own.subjects):,} of {photos.folder.nunique():,} subjects have enough ears to compare")
     matches = pd.DataFrame(
         [

@@ -23,7 +23,7 @@ class Identified:
 
 
 def identify(ears: pd.DataFrame, photos: pd.DataFrame, embeddings: Embeddings) -> Identified:
-    """`ears` has `photo` and `ear_nonear`; `photos` has `folder`, `copy_group` and `excluded`."""
+    """`ears` has `photo`, `ratio` and `ear_nonear`; `photos` has `folder`, `copy_group` and `excluded`."""
     photo = ears.photo.to_numpy()
     quality = np.where(photos.excluded.to_numpy(bool)[photo], np.nan, embeddings.quality)
     evidence = pd.DataFrame(
@@ -31,8 +31,9 @@ def identify(ears: pd.DataFrame, photos: pd.DataFrame, embeddings: Embeddings) -
             "subject": photos.folder.astype("category").take(photo).array,
             "picture": identity.picture_numbers(photos)[photo],
             "quality": quality,
+            "ratio": ears.ratio.to_numpy(),
             "vouches": (ears.ear_nonear >= identity.PLAUSIBLE_EAR_SCORE).to_numpy(),
         }
     )
     scores, templates = identity.fit_subjects(evidence, embeddings.packed)
-    return Identified(quality, scores, templates)
+    return Identified(quality, identity.with_unseen_views_spared(scores, evidence), templates)

@@ -50,6 +50,15 @@ def test_all_of_a_persons_folders_are_held_back_and_no_absent_one_names_them():
     assert lookalikes.first_names(pairs, among=["c", "d"]) == {"d": "c"}
 
 
+@pytest.mark.parametrize(("ratio", "is_dropped"), [(1.7, True), (2.6, False)])
+def test_an_unlike_ear_is_dropped_only_if_its_own_subject_is_known_from_a_like_view(ratio, is_dropped):
+    ears, _ = fitted({"ann": [ears_of(1, 10), ears_of(2, 2)], "bo": [ears_of(3, 10)]})
+    ears["ratio"] = [1.6] * 10 + [ratio] * 2 + [2.6] * 10
+    ears["identity_score"] = identity.with_unseen_views_spared(ears.identity_score.to_numpy(), ears)
+    assert identity.is_stranger(ears).tolist() == [False] * 10 + [is_dropped] * 2 + [False] * 10
+    assert identity.is_doubtful(ears).sum() == 2
+
+
 def test_a_poor_ear_is_not_suspected_whoever_it_belongs_to():
     ears, _ = fitted({"ann": [ears_of(1, 40), ears_of(1, 30, POOR), ears_of(2, 10, POOR)]})
     assert not identity.is_doubtful(ears).any()
