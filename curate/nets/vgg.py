@@ -13,12 +13,13 @@ class VGG(nn.Module):
         inputs = 3
         for group, (width, depth) in enumerate(GROUPS, 1):
             for index in range(1, depth + 1):
-                layer = nn.Conv2d(inputs, width, 3, padding=1)
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-                self.add_module(f"conv{group}_{index}", layer)
+                self.add_module(f"conv{group}_{index}", nn.Conv2d(inputs, width, 3, padding=1))
                 inputs = width
         self.fc6 = nn.Linear(512 * (size[0] // 32) * (size[1] // 32), 4096)
         self.fc7, self.fc8 = nn.Linear(4096, 4096), nn.Linear(4096, 2622)
+        for layer in self.modules():  # from PyTorch's own start, the signal fades through ReLUs without a norm
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         self.dropout, self.feature_layer = nn.Dropout(dropout), feature_layer
 
     def forward(self, images: Tensor, layer: str | None = None) -> Tensor:
