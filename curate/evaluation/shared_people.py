@@ -17,7 +17,7 @@ from curate.errors import InputError
 from curate.evaluation.settings import OverlapSettings
 from curate.files import outputs
 from curate.files.location import Location
-from curate.files.spreadsheet import guard
+from curate.files.spreadsheet import FOR_EXCEL, as_csv
 from curate.inference.embedder import Embedder, load_embedder, shipped_digest
 from curate.inference.models import load_aligner, runtime_for
 from curate.nets.folder import ModelFolder
@@ -122,8 +122,7 @@ def _best_tiles(benchmark: _Benchmark, subject: str) -> list[str]:
 
 def _write(out: Location, matches: pd.DataFrame, page: str) -> None:
     out.fs.makedirs(out.path, exist_ok=True)
-    safe = matches.assign(**{name: guard(matches[name]) for name in ("subject", "dataset", "other")})
     notes = [f"seems to be {match.other} of {match.dataset}" for match in matches.itertuples()]
     out.write(REPORT, page.encode())
-    out.write(TO_EXCLUDE, safe[["subject"]].assign(note=notes).to_csv(index=False).encode("utf-8-sig"))
-    out.write(MATCHES, safe.to_csv(index=False).encode("utf-8-sig"))
+    out.write(TO_EXCLUDE, as_csv(matches[["subject"]].assign(note=notes), encoding=FOR_EXCEL))
+    out.write(MATCHES, as_csv(matches, encoding=FOR_EXCEL))

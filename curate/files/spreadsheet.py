@@ -1,4 +1,4 @@
-"""The one reader of CSV files that people bring, however a spreadsheet saved them."""
+"""The one reader of CSV files that people bring, however a spreadsheet saved them; and a safe writer."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ import pandas as pd
 from curate.errors import InputError
 from curate.text import read_text
 
+FOR_EXCEL = "utf-8-sig"  # without its mark, Excel misreads accents
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
 _SCIENTIFIC = re.compile(r"(?P<sign>-?)(?P<first>[0-9])(?:[.,](?P<rest>[0-9]+))?[Ee]\+(?P<power>[0-9]{1,2})")
@@ -29,12 +30,14 @@ def unguard(text: pd.Series) -> pd.Series:
     return text.str.replace("^'" + _FORMULA[1:], r"\1", regex=True)
 
 
-def as_csv(table: pd.DataFrame, guarded: Collection[str] = ()) -> bytes:
+def as_csv(table: pd.DataFrame, guarded: Collection[str] = (), encoding: str = "utf-8") -> bytes:
     """With `guard` on every column of text that is not `guarded` already."""
-    texts = [name for name in table.select_dtypes(["str", "object"]) if name not in guarded]
-    return (
-        table.assign(**{name: guard(table[name]) for name in texts}).to_csv(index=False, lineterminator="\n").encode()
-    )
+    texts = {
+        name: cells.astype("str").str.replace("\r", "\n")  # Python would leave the former unquoted
+        for name, cells in table.select_dtypes(["str", "object"]).items()
+    }
+    texts |= {name: guard(cells) for name, cells in texts.items() if name not in guarded}
+    return table.assign(**texts).to_csv(index=False, lineterminator="\n").encode(encoding)
 
 
 def whole_number(text: str) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.files.location import Location
-from curate.files.spreadsheet import guard
+from curate.files.spreadsheet import as_csv, guard
 from curate.sources import subject_attributes
 
 log = logging.getLogger(__name__)
@@ -35,10 +35,8 @@ def add(run: Location, table: pd.DataFrame) -> None:
         return
     stored = _stored(run)
     whole = table.rename(index=subject_attributes.matches(table.index, stored.index)).combine_first(stored)
-    lines = whole.sort_index().rename_axis("subject").reset_index().apply(guard)
-    run.write(
-        FILE, lines.to_csv(index=False, header=guard(lines.columns.to_series()).tolist(), lineterminator="\n").encode()
-    )
+    lines = whole.sort_index().rename_axis("subject").reset_index()
+    run.write(FILE, as_csv(lines.set_axis(guard(lines.columns.to_series()), axis=1)))
 
 
 def of_subjects(run: Location, folders: pd.Series) -> pd.DataFrame:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from curate.curation.columns import BOX, SIDES
-from curate.files.spreadsheet import Sheet, guard, read_sheet
+from curate.files import spreadsheet
+from curate.files.spreadsheet import FOR_EXCEL, Sheet, read_sheet
 from curate.runs.lock import locked
 from curate.runs.run import Run
 
@@ -88,6 +89,4 @@ def merge(run: Run, lines: pd.DataFrame) -> None:
 
 
 def as_csv(lines: pd.DataFrame) -> bytes:
-    texts = {name: guard(lines[name]) for name in lines if name in ("folder", "file_img") or name not in COLUMNS}
-    saved = lines.assign(time=lines.time.dt.strftime(_TIME_FORMAT), **texts)
-    return saved.to_csv(index=False, lineterminator="\n").encode("utf-8-sig")
+    return spreadsheet.as_csv(lines.assign(time=lines.time.dt.strftime(_TIME_FORMAT)), encoding=FOR_EXCEL)

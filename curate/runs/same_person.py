@@ -12,7 +12,7 @@ import pandas as pd
 from curate.curation.lookalikes import DIFFERENT, SAME, Lookalike, first_names
 from curate.curation.removals import Names
 from curate.errors import InputError
-from curate.files.spreadsheet import Sheet, guard, read_sheet
+from curate.files.spreadsheet import FOR_EXCEL, Sheet, as_csv, read_sheet
 from curate.runs.run import Run
 
 FILE = "same_person.csv"
@@ -67,8 +67,7 @@ def check_names(sheet: Sheet, homes: pd.Series) -> None:
 
 def write(run: Run, pairs: Pairs) -> None:
     if len(pairs.lines) or run.exists(FILE):
-        texts = pairs.lines.apply(guard) if len(pairs.lines) else pairs.lines
-        data = texts.to_csv(index=False, lineterminator="\n").encode("utf-8-sig")
+        data = as_csv(pairs.lines, encoding=FOR_EXCEL)
         if not run.exists(FILE) or run.read(FILE) != data:
             run.write(FILE, data)
 

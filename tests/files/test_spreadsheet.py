@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from curate.errors import InputError
-from curate.files.spreadsheet import guard, read_sheet
+from curate.files.spreadsheet import as_csv, guard, read_sheet
 from curate.text import read_text
 from tests.kit import spreadsheet_forms
 
@@ -42,6 +42,13 @@ def test_guarded_text_is_no_formula_and_reads_back(name):
     assert guarded[0][0] not in "=+-@"
     data = pd.DataFrame({"a": guarded, "b": 1}).to_csv(index=False).encode()
     assert read_sheet(data, "f.csv", [("a", "b")]).text("a").tolist() == [name]
+
+
+@pytest.mark.parametrize("name", ["ann\r", "ann\r\n", "\rann"])
+def test_a_name_with_the_line_end_of_a_windows_list_does_not_break_its_line(name):
+    data = as_csv(pd.DataFrame({"a": [name], "b": 1}))
+    sheet = read_sheet(data, "f.csv", [("a", "b")])
+    assert (sheet.text("a").str.strip().tolist(), sheet.integers("b").tolist()) == (["ann"], [1])
 
 
 @given(st.text("aZ7 ,;\n€’±éñÇßŠø", max_size=12), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
