@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import signal
 import subprocess
 import sys
 import tempfile
@@ -47,7 +46,7 @@ def timed(*arguments: object, until: str | None = None) -> Cost:
                 process.wait(0.5)  # looking more often takes a core's time from what is being timed
         cost = Cost(time.perf_counter() - start, total / 1e9, largest / 1e9)
         if process.poll() is None:
-            process.send_signal(signal.SIGINT)
+            process.terminate()  # a job in the background ignores Ctrl-C
         if process.wait():
             raise CurateError(f"a timed step failed: {Path(log.name).read_text()[-400:]}")
     return cost
@@ -141,8 +140,11 @@ def _table(settings: BenchmarkSettings, scratch: Path) -> None:
     report("changing a threshold", *decide, "--min-ear-score", 0.85)
     funnel = json.loads((run / "run.json").read_bytes())["funnel"]
     log.info(", ".join(f"{funnel[name]:,} {name}" for name in ("photos", "ears", "kept", "selected")))
-    for label, folder in (("opening a review", run), ("the same on the real run", real)):
-        report(label, "-m", "curate.review", folder, "--no-browser", "--port", 0, until="ears to review")
+    try:
+        for label, folder in (("opening a review", run), ("the same on the real run", real)):
+            report(label, "-m", "curate.review", folder, "--no-browser", "--port", 0, until="ears to review")
+    except CurateError as error:  # as without MongoDB, which the other steps do not need
+        log.warning(error)
 
     timed(*step("give_own_ids"))
     report("a release", "-m", "curate.export", run, "--out", scratch / "1")
