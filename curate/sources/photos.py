@@ -1,6 +1,7 @@
 """The photos of a source, lazily: as references in a folder, or as bytes out of an archive."""
 
 import itertools
+import re
 import unicodedata
 import zlib
 from collections.abc import Collection, Iterator
@@ -21,6 +22,7 @@ from curate.sources.vggface2_tables import VGGFace2Tables
 from curate.sources.walking import File
 
 _SURVEY_CHUNK = 100_000
+_LINE_ENDS = re.compile(r"[\r\n]+")  # a CSV file does not keep their kind
 ReleasedEar = dict[str, Any]  # a release's line, by the names of a shard's columns; those it lacks are left out
 
 
@@ -50,7 +52,7 @@ class Survey:
 
 def plain(name: str) -> str:
     """A name as any file system or spreadsheet may store it."""
-    return unicodedata.normalize("NFC", name).strip()
+    return _LINE_ENDS.sub("\n", unicodedata.normalize("NFC", name).strip())
 
 
 class Source:

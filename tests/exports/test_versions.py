@@ -119,6 +119,18 @@ def test_an_earlier_release_reads_the_same_after_a_spreadsheet_has_saved_it(tmp_
     pd.testing.assert_frame_equal(as_written[saved_again.columns], saved_again, check_dtype=False)
 
 
+def test_a_release_is_rebuilt_whole_when_names_hold_spaces_or_line_ends(tmp_path):
+    names = [" ann ", "bo\r", "cy\rlee", "di\r\nlee", "ed\nlee"]
+    add_photos(tmp_path / "photos", names, range(1), 0)
+    build = ("build", "--source", "folder", "--root", tmp_path / "photos", "--test-share", 0, "--workers", 1)
+    curate(*build, "--out", tmp_path / "run")
+    curate("export", tmp_path / "run", "--out", tmp_path / "1")
+    curate(*build, "--annotations", tmp_path / "1/automatic/train.csv", "--out", tmp_path / "rebuilt")
+    rebuilt = ears_of(tmp_path / "rebuilt")
+    assert set(rebuilt.folder) == set(names)
+    assert set(rebuilt.ear_id) == set(ears_of(tmp_path / "run").query("kept").ear_id)
+
+
 def test_a_new_seed_moves_no_released_subject_until_the_releases_are_forgotten(home):
     def places():
         return ears_of(home / "run").query("selected")[["ear_id", "split"]].to_numpy().tolist()
