@@ -47,12 +47,15 @@ def _is_rotated(matrix: np.ndarray) -> bool:
     return bool(abs(matrix[0, 1]) + abs(matrix[1, 0]) > _MAX_ROTATION_TERMS)
 
 
-def register(first: np.ndarray, second: np.ndarray, guess: np.ndarray) -> np.ndarray | None:
+def register(
+    first: np.ndarray, second: np.ndarray, guess: np.ndarray, tolerance: float = _ECC_TOLERANCE
+) -> np.ndarray | None:
     """Return the affine map from the pixels of one thumbnail to another's, near `guess`; None if they do not line up.
 
-    The method is the enhanced correlation coefficient (Evangelidis and Psarakis 2008).
+    The method is the enhanced correlation coefficient (Evangelidis and Psarakis 2008). It stops once a step gains less
+    than `tolerance`.
     """
-    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, _ECC_MAX_ITERATIONS, _ECC_TOLERANCE)
+    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, _ECC_MAX_ITERATIONS, tolerance)
     everywhere = np.ones(second.shape, np.uint8)
     try:
         _, matrix = cv2.findTransformECC(

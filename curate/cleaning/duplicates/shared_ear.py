@@ -25,6 +25,8 @@ _RANDOM_SPLITTINGS = 4  # of such a subject, since any one splitting may separat
 
 # Confirming a pair. Pixels are those of a thumbnail.
 _MIN_ROUGH_CORRELATION = 0.7  # when aligned by the ears' boxes alone; it spares most pairs the registration
+_COARSE_ECC_TOLERANCE = 0.01
+_MIN_COARSE_HEAD_CORRELATION = 0.95  # after a coarse registration; VGGFace2's copies reach 0.966 or more
 _MIN_RECROP_SHIFT_PIXELS = 8  # shots from a tripod move less
 _MIN_AGREEMENT = 0.95  # everywhere, for photos that are cropped alike. The London Set's shots reach 0.93
 _MIN_HEAD_AGREEMENT = 0.9  # on the head, for a recropped photo, which may have a new caption, frame or background
@@ -92,8 +94,13 @@ def are_copies(one: EarInPhoto, other: EarInPhoto) -> bool:
     by_boxes = cv2.invertAffineTransform(close.to_ear_frame[:2]) @ wide.to_ear_frame
     if _correlation(first, second, by_boxes, _shared_part(by_boxes)) < _MIN_ROUGH_CORRELATION:
         return False
-    matrix = register(first, second, by_boxes)
-    return matrix is not None and _details_agree(first, second, matrix, wide.head)
+    coarse, head = register(first, second, by_boxes, _COARSE_ECC_TOLERANCE), wide.head
+    if coarse is None:
+        return False
+    if _correlation(first, second, coarse, _shared_part(coarse) & head) < _MIN_COARSE_HEAD_CORRELATION:
+        return False
+    matrix = register(first, second, coarse)
+    return matrix is not None and _details_agree(first, second, matrix, head)
 
 
 def _details_agree(first: np.ndarray, second: np.ndarray, matrix: np.ndarray, head: np.ndarray) -> bool:
