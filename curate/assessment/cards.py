@@ -1,7 +1,6 @@
 """Every metric in the model cards. Whatever involves the detector goes through a real build."""
 
 import json
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -245,13 +244,10 @@ class Assessment:
         )
         aligner = load_aligner(self.settings.aligner)
         iou, degrees = alignment_errors(aligner, crops, truth)
-        build_iou, build_degrees = alignment_errors(replace(aligner, averages_mirror=False), crops, truth)
         return {
             "awe-w test crops": len(crops),
             "mean iou": float(iou.mean()),
             "median angle error": float(np.median(degrees)),
-            "mean iou from one look": float(build_iou.mean()),
-            "median angle error from one look": float(np.median(build_degrees)),
         }
 
     def quality(self) -> Metrics:

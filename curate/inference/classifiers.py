@@ -85,11 +85,16 @@ class SideClassifier:
     network: Network
     size: tuple[int, int]
 
-    def __call__(self, crops: Sequence[np.ndarray]) -> tuple[list[str], np.ndarray]:
-        """Return each crop's side, from the person's own point of view, and its probability, from 0.5 to 1."""
+    def __call__(
+        self, crops: Sequence[np.ndarray], is_no_ear: np.ndarray | bool = False
+    ) -> tuple[list[str], np.ndarray]:
+        """Return each crop's side, from the person's own point of view, and its probability, from 0.5 to 1.
+
+        A crop that `is_no_ear` marks gets no second look.
+        """
 
         def is_sure(logits: np.ndarray) -> np.ndarray:
-            return logistic(np.abs(logits)) > _MIN_SURE_SIDE_SCORE
+            return (logistic(np.abs(logits)) > _MIN_SURE_SIDE_SCORE) | is_no_ear
 
         left = _mean_logits(self.network, crops, self.size, mirror_sign=-1, is_sure=is_sure)
         return ["left" if logit > 0 else "right" for logit in left], logistic(np.abs(left))

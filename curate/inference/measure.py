@@ -207,7 +207,7 @@ class Measurer:
         with self.timed("ear classifier"):
             ear_scores = self.models.ear_classifier(to_classify or with_margins)
         with self.timed("side"):
-            sides, side_scores = self.models.side_classifier(bare)
+            sides, side_scores = self.models.side_classifier(bare, ear_scores < MIN_PLAUSIBLE_EAR_SCORE)
         if self.models.boxes == Boxes.DETECTED:
             ear_scores = _lower_scores_of_lying_ears(ear_scores, bare, side_scores)
         with self.timed("align"):

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from curate.curation.geometry import resize
 from curate.errors import CurateError
 from curate.inference.measure import Measurer
 from curate.inference.models import ModelChoice
@@ -16,6 +17,7 @@ from curate.nets import zoo
 from curate.nets.folder import ModelFolder
 from curate.nets.runtimes.folding import fold_batch_norms
 from curate.nets.runtimes.graphed import GraphedNetwork
+from tests.kit import face
 
 NETWORKS = [
     (None, "detector", "search"),
@@ -53,12 +55,15 @@ def test_the_sample_gives_the_boxes_of_onnx_runtime_from_few_shapes(data):
     assert all(len(network.recordings) <= 2 for network in others)
 
 
-def test_one_look_of_the_aligner_mirrors_with_the_crop():
+def test_a_builds_alignment_mirrors_with_the_crop_and_is_the_full_one_for_a_round_ear():
     aligner = ModelChoice().load((), "onnx").aligner
-    crop = noise(96, 64)
-    for each in (aligner, replace(aligner, averages_mirror=True)):
-        plain, mirrored = each.segment([crop, crop[:, ::-1].copy()])
-        assert plain == pytest.approx(mirrored[:, ::-1], abs=1e-4)
+    narrow = face()[130:220, 262:300]
+    wide = resize(narrow, 90, 80)
+    for crop in (narrow, wide):
+        plain, mirrored = aligner([crop, crop[:, ::-1].copy()])
+        assert plain.angle == pytest.approx(-mirrored.angle, abs=0.01)
+    in_full = replace(aligner, averages_mirror=True)
+    assert aligner([wide])[0].angle == pytest.approx(in_full([wide])[0].angle, abs=0.01)
 
 
 class Brightness(nn.Module):
