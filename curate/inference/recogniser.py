@@ -9,8 +9,8 @@ from curate.curation import vectors
 from curate.nets.runtimes.callable_network import Network
 
 # A view has passed the gate if its features have this norm. Under `shipped-small`, 99% of the kept ears of VGGFace2
-# have over 5.7.
-_MIN_OPEN_GATE_FEATURE_NORM = 4.5
+# have over 4.
+_MIN_OPEN_GATE_FEATURE_NORM = 3.0
 
 
 def mirrored_embeddings(network: Network, pixels: np.ndarray) -> np.ndarray:
