@@ -19,8 +19,8 @@ from curate.curation.align import Alignment
 from curate.curation.prepare import to_size, turn_upright
 from curate.errors import InputError
 from curate.files.pixels import ImageLike, as_pixels
-from curate.inference.models import load_aligner
-from curate.inference.recogniser import mirrored_embeddings
+from curate.inference.models import load_aligner, load_side_classifier
+from curate.inference.recogniser import OPEN_GATE_NORM, embeddings_of, features_of_both_views
 from curate.nets.folder import SHIPPED, ModelFolder
 from curate.nets.onnx_export import export_graph
 from curate.nets.recognisers.architecture import VGGS, Architecture
@@ -75,6 +75,8 @@ class EarModel:
             if has_graph and where == "cpu"
             else EagerNetwork(PixelInput(self.net), where)
         )
+        # On a GPU, the second view costs less than finding the side does.
+        self._open_gate_norm = config.get(OPEN_GATE_NORM, 0) if where == "cpu" else 0
 
     def embed(self, ears: Iterable[ImageLike | Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
         """Return a unit-length embedding for each ear, as the rows of an array.
@@ -87,11 +89,12 @@ class EarModel:
         waiting = iter(ears)
         while batch := list(itertools.islice(waiting, _EARS_PER_BATCH)):
             crops = [ear.crop if isinstance(ear, Ear) else as_pixels(ear) for ear in batch]
+            sides = load_side_classifier()(crops)[0] if self._open_gate_norm else []
             if self.aligner:
                 start = _EARS_PER_BATCH * len(parts)
                 crops = turn_upright(crops, alignments[start : start + _EARS_PER_BATCH], self.aligner)
             pixels = np.stack([to_size(crop, self.size, self.padding) for crop in crops])
-            parts.append(mirrored_embeddings(self._network, pixels))
+            parts.append(embeddings_of(features_of_both_views(self._network, pixels, sides, self._open_gate_norm)))
         if not parts:
             raise InputError("give one or more ears")
         return np.concatenate(parts)

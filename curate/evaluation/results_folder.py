@@ -58,7 +58,7 @@ def _latex_rows(results: Results) -> Iterator[latex.DatasetRows]:
             latex.ModelRow(
                 each.model.name,
                 each.scores.results[protocol].metrics,
-                each.is_cross_dataset,
+                each.overlap.is_cross_dataset,
                 results.costs.loc[each.model.name],
             )
             for each in dataset

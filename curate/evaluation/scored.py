@@ -6,12 +6,14 @@ A metric that would rest on too little data is withheld.
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from curate.cleaning.duplicates.hash_search import as_words
+from curate.evaluation import provenance
 from curate.evaluation.embedded import EmbeddedSet
 from curate.evaluation.models.loading import Model
 from curate.evaluation.scoring import bootstrap
@@ -84,17 +86,14 @@ class Scored:
     def embeddings(self) -> np.ndarray:
         return self.embedded.embeddings[self.model.name]
 
-    @property
-    def is_cross_dataset(self) -> bool | None:
-        """Whether the set shares nothing with the model's training data, or None if that is not known."""
-        if self.shared:
-            return False
-        return True if self.model.trained_on and self.model.trained_on.is_complete else None
+    @cached_property
+    def overlap(self) -> provenance.Overlap:
+        return provenance.overlap(self.model.trained_on, self.model.searches, self.embedded.ears, self.shared)
 
     @property
     def facts(self) -> dict[str, Any]:
         """The columns of `results.csv` that describe the set and the model's relation to it."""
-        table, is_known = self.embedded.table, self.is_cross_dataset is not None
+        table, is_known = self.embedded.table, self.overlap.is_cross_dataset is not None
         return {
             "images": len(table),
             "subjects": table.subject.nunique(),
@@ -102,7 +101,7 @@ class Scored:
             "sides": self.embedded.sides_from,
             "aligned": bool(self.model.aligner) if callable(self.model.embed) else UNKNOWN,
             "identification": "gallery and probe lists" if table.role.notna().any() else "all against all",
-            "cross_dataset": self.is_cross_dataset if is_known else UNKNOWN,
+            "cross_dataset": self.overlap.is_cross_dataset if is_known else UNKNOWN,
             "shared_with_training": "; ".join(self.shared) if is_known else UNKNOWN,
         }
 

@@ -34,14 +34,9 @@ def _as_text(table: pd.DataFrame) -> str:
 
 
 def _about(scored: Scored, results: Results) -> str:
-    """Return a line that says whether a result is cross-dataset, and how many images it rests on."""
+    """Return the lines that say whether a result is cross-dataset, and how many images it rests on."""
     facts = scored.facts
-    verdict = {
-        True: "cross-dataset",
-        False: f"NOT cross-dataset: training and test share {facts['shared_with_training']}",
-        None: "overlap with the training data is unknown",
-    }[scored.is_cross_dataset]
     name = scored.dataset + (f", {scored.model.name}" if len(results.models) > 1 else "")
     unread = f"; {facts['unread']} missing or unreadable, named in unread.csv" if facts["unread"] else ""
     images = counted(facts["images"], "image")
-    return f"{name}: {verdict}. Tested on {images}{unread}. Identification: {facts['identification']}."
+    return f"{name}: {scored.overlap}.\n  Tested on {images}{unread}. Identification: {facts['identification']}."

@@ -86,15 +86,15 @@ class SideClassifier:
     size: tuple[int, int]
 
     def __call__(
-        self, crops: Sequence[np.ndarray], is_no_ear: np.ndarray | bool = False
+        self, crops: Sequence[np.ndarray], is_unlikely: np.ndarray | bool = False
     ) -> tuple[list[str], np.ndarray]:
         """Return each crop's side, from the person's own point of view, and its probability, from 0.5 to 1.
 
-        A crop that `is_no_ear` marks gets no second look.
+        A crop that `is_unlikely` marks, as one that will hardly be kept, gets no second look.
         """
 
         def is_sure(logits: np.ndarray) -> np.ndarray:
-            return (logistic(np.abs(logits)) > _MIN_SURE_SIDE_SCORE) | is_no_ear
+            return (logistic(np.abs(logits)) > _MIN_SURE_SIDE_SCORE) | is_unlikely
 
         left = _mean_logits(self.network, crops, self.size, mirror_sign=-1, is_sure=is_sure)
         return ["left" if logit > 0 else "right" for logit in left], logistic(np.abs(left))

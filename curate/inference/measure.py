@@ -207,7 +207,7 @@ class Measurer:
         with self.timed("ear classifier"):
             ear_scores = self.models.ear_classifier(to_classify or with_margins)
         with self.timed("side"):
-            sides, side_scores = self.models.side_classifier(bare, ear_scores < MIN_PLAUSIBLE_EAR_SCORE)
+            sides, side_scores = self.models.side_classifier(bare, _unlikely_to_be_kept(bare, ear_scores))
         if self.models.boxes == Boxes.DETECTED:
             ear_scores = _lower_scores_of_lying_ears(ear_scores, bare, side_scores)
         with self.timed("align"):
@@ -231,10 +231,10 @@ class Measurer:
 
         A detection that hardly any rule would keep is aligned by the detector's mask, which saves running the aligner.
         """
-        coarse_masks: list[np.ndarray | None] = []
-        for ear, crop, score in zip(ears, bare, ear_scores, strict=True):
-            is_unlikely_to_be_kept = score < MIN_PLAUSIBLE_EAR_SCORE or min(crop.shape[:2]) < MIN_USEFUL_WIDTH_PIXELS
-            coarse_masks.append(ear.mask if self.models.detector and is_unlikely_to_be_kept else None)
+        coarse_masks = [
+            ear.mask if self.models.detector and is_unlikely else None
+            for ear, is_unlikely in zip(ears, _unlikely_to_be_kept(bare, ear_scores), strict=True)
+        ]
         to_segment = [crop for crop, mask in zip(bare, coarse_masks, strict=True) if mask is None]
         by_aligner = iter(self.models.aligner(to_segment) if to_segment else ())
         return [
@@ -248,6 +248,12 @@ class Measurer:
         start = time.perf_counter()
         yield
         self.seconds[stage] += time.perf_counter() - start
+
+
+def _unlikely_to_be_kept(bare: Sequence[np.ndarray], ear_scores: np.ndarray) -> np.ndarray:
+    """Return which detections are so small or so unlike an ear that hardly any rules would keep them."""
+    short_sides = np.array([min(crop.shape[:2]) for crop in bare])
+    return (ear_scores < MIN_PLAUSIBLE_EAR_SCORE) | (short_sides < MIN_USEFUL_WIDTH_PIXELS)
 
 
 def _mask_share(mask: np.ndarray) -> float:

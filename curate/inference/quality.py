@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from curate.curation import vectors
 from curate.curation.prepare import to_size
 from curate.inference.models import Runtime, load_network
-from curate.inference.recogniser import embeddings_of, features_of_both_views
+from curate.inference.recogniser import OPEN_GATE_NORM, embeddings_of, features_of_both_views
 from curate.nets.folder import SHIPPED_SMALL, WEIGHTS, ModelFolder, packaged
 from curate.nets.runtimes.callable_network import Network
 from curate.parallel import slices
@@ -51,6 +51,7 @@ class QualityFeatureExtractor:
     view: Network
     size: tuple[int, int]
     padding: str
+    open_gate_norm: float
 
     def __call__(self, aligned: Sequence[np.ndarray], sides: Sequence[str | None] = ()) -> QualityFeatures:
         """Return the crops' embeddings and features. `sides` has each crop's side if known, which halves the work."""
@@ -59,7 +60,7 @@ class QualityFeatureExtractor:
 
     def _batch(self, aligned: Sequence[np.ndarray], sides: Sequence[str | None]) -> QualityFeatures:
         pixels = np.stack([to_size(crop, self.size, self.padding) for crop in aligned])
-        views = features_of_both_views(self.view, pixels, sides)
+        views = features_of_both_views(self.view, pixels, sides, self.open_gate_norm)
         embeddings = embeddings_of(views)
         log_norms = np.log(np.sort(np.linalg.norm(views, axis=2), axis=1) + _NORM_OFFSET)
         shapes = np.array([crop.shape[:2] for crop in aligned])
@@ -114,7 +115,8 @@ def _recogniser() -> ModelFolder:
 def load_quality_feature_extractor(runtime: Runtime = "onnx") -> QualityFeatureExtractor:
     folder = _recogniser()
     height, width = folder.config["architecture"]["size"]
-    return QualityFeatureExtractor(load_network(folder, "view", runtime), (height, width), folder.config["padding"])
+    view = load_network(folder, "view", runtime)
+    return QualityFeatureExtractor(view, (height, width), folder.config["padding"], folder.config[OPEN_GATE_NORM])
 
 
 @cache

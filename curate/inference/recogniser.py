@@ -8,9 +8,8 @@ import numpy as np
 from curate.curation import vectors
 from curate.nets.runtimes.callable_network import Network
 
-# A view has passed the gate if its features have this norm. Under `shipped-small`, 99% of the kept ears of VGGFace2
-# have over 4.
-_MIN_OPEN_GATE_FEATURE_NORM = 3.0
+# The key of a one-way model's config that gives the norm from which a view's features have passed the gate.
+OPEN_GATE_NORM = "open_gate_norm"
 
 
 def mirrored_embeddings(network: Network, pixels: np.ndarray) -> np.ndarray:
@@ -23,17 +22,19 @@ def embeddings_of(views: np.ndarray) -> np.ndarray:
     return vectors.unit(views.sum(1))
 
 
-def features_of_both_views(network: Network, pixels: np.ndarray, sides: Sequence[str | None] = ()) -> np.ndarray:
+def features_of_both_views(
+    network: Network, pixels: np.ndarray, sides: Sequence[str | None] = (), open_gate_norm: float = 0
+) -> np.ndarray:
     """Return the features of each crop and of its mirror image, as (crops, 2, features).
 
     `sides` is for a one-way network, whose gate silences a view that faces like a left ear. Where the side is known and
-    the other view passes the gate, the silent one is not computed, and has zeros.
+    the other view's features reach `open_gate_norm`, the silent one is not computed, and has zeros.
     """
     is_first = np.array([(side != "left", side != "right") for side in sides or [None] * len(pixels)])
     features = _features(network, pixels, is_first)
     views = np.zeros((len(pixels), 2, features.shape[1]), np.float32)
     views[is_first] = features
-    is_weak = np.linalg.norm(views.sum(1), axis=1) < _MIN_OPEN_GATE_FEATURE_NORM
+    is_weak = np.linalg.norm(views.sum(1), axis=1) < open_gate_norm
     if (is_second := ~is_first & is_weak[:, None]).any():
         views[is_second] = _features(network, pixels, is_second)
     return views

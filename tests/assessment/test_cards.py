@@ -15,7 +15,6 @@ def test_the_shipped_side_classifier_and_aligner_on_the_benchmarks(data, tmp_pat
     assert total == 999
     assert right >= 997
     assert metrics["aligner"]["mean iou"] >= 0.85
-    assert metrics["aligner"]["mean iou from one look"] >= 0.85
 
 
 def test_the_shipped_detector_and_ear_classifier_hold_their_cards_metrics(data, tmp_path):

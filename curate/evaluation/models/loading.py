@@ -16,7 +16,7 @@ from curate.evaluation.ear_model import EarModel
 from curate.evaluation.models.embedding_file import EmbeddingFile
 from curate.evaluation.models.onnx_model import OnnxModel
 from curate.evaluation.models.timm_model import TimmModel
-from curate.evaluation.provenance import Provenance
+from curate.evaluation.provenance import Provenance, Search, searches_of
 from curate.evaluation.settings import TIMM, VerifySettings
 from curate.files.location import printable
 from curate.nets.folder import WEIGHTS, ModelFolder
@@ -33,6 +33,7 @@ class Model:
     embed: Embed | EmbeddingFile
     aligner: ModelFolder | None = None  # None if it takes the ears as they are
     trained_on: Provenance | None = None
+    searches: Sequence[Search] = ()
     parameters: int | None = None
     file_bytes: int | None = None
 
@@ -121,6 +122,7 @@ def _of_folder(model: EarModel) -> Model:
         embed=model.embed,
         aligner=model.aligner_folder if model.aligned else None,
         trained_on=Provenance.read(model.folder.path),
+        searches=searches_of(model.folder),
         parameters=sum(parameter.numel() for parameter in model.net.parameters()),
         file_bytes=weights.stat().st_size,
     )
@@ -135,8 +137,9 @@ def _of_graph(graph: OnnxModel, align: bool | None) -> Model:
     model = _of_function(graph.description, graph, aligned)
     if home and aligned and graph.preparation.aligned:
         model = replace(model, aligner=ModelFolder.open(home.path / "aligner", "aligner"))
-    trained_on = Provenance.read(home.path) if home else None
-    return replace(model, trained_on=trained_on, parameters=graph.parameters, file_bytes=graph.file_bytes)
+    if home:
+        model = replace(model, trained_on=Provenance.read(home.path), searches=searches_of(home))
+    return replace(model, parameters=graph.parameters, file_bytes=graph.file_bytes)
 
 
 def _of_function(description: str, function: Callable[[list[np.ndarray]], Any], aligned: bool) -> Model:
