@@ -1,35 +1,33 @@
-"""Look for a run's subjects in benchmarks, as a build looks for one person under two names."""
+"""Look for one set's people in another, as a build looks for one person under two names."""
 
 import logging
+import math
 import shlex
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
 import pandas as pd
 
-from curate.cleaning.identity import ear_scores, scoring_a_run
+from curate.cleaning.identity import scoring_a_run
+from curate.cleaning.identity.ear_scores import Templates
 from curate.cleaning.identity.lookalikes import lookalikes_between
 from curate.cleaning.opening import open_run
 from curate.curation import vectors
-from curate.curation.prepare import turn_upright
-from curate.ear_sets.ear_set import EarBatch, EarSet
+from curate.ear_sets.ear_set import EarSet
 from curate.ear_sets.resolving import open_set
 from curate.errors import InputError
+from curate.evaluation import subject_templates
 from curate.evaluation.settings import OverlapSettings
 from curate.files import outputs
 from curate.files.location import Location
 from curate.files.spreadsheet import FOR_EXCEL, as_csv
 from curate.files.text import counted
-from curate.inference.models import Runtime, load_aligner, runtime_for
-from curate.inference.quality import Embedded, load_embedder, shipped_digest
-from curate.nets.folder import ModelFolder
-from curate.parallel import on_local_cores
-from curate.reports import pages
-from curate.reports.ear_sheets import best_ears
+from curate.inference.models import Runtime, load_side_classifier, runtime_for
+from curate.inference.quality import shipped_digest
+from curate.reports import pages, subject_pairs
+from curate.reports.subject_pairs import Portrait, ShownPair, UprightEar
 from curate.reports.tiles import as_tile
-from curate.runs import embeddings, shards
-from curate.runs.ear_crops import ear_pixels
+from curate.runs import embeddings
+from curate.runs.embeddings import Embeddings
 from curate.runs.run import EARS, IMAGES, Run
 
 log = logging.getLogger(__name__)
@@ -38,14 +36,30 @@ MATCHES = "matches.csv"
 TO_EXCLUDE = "exclude.csv"
 REPORT = "report.html"
 _MAX_MATCHES_SHOWN = 200
-_EARS_SHOWN_PER_SUBJECT = 7
+# A search for people to leave out aims at recall: it may take up to this share of the strangers with them.
+_MAX_STRANGERS_LEFT_OUT = 0.3
 
 
 @dataclass(frozen=True)
 class _Benchmark:
     ears: EarSet
-    quality: pd.Series  # by row of the set's table
-    templates: ear_scores.Templates
+    embeddings: Embeddings
+    templates: Templates
+
+
+def people_who_may_be_in(training_set: EarSet, other_set: EarSet) -> set[str]:
+    """Return the values of the training set's `person` for everyone who may be in the other set, by label or by ears.
+
+    Record `provenance.fingerprint(other_set)` with a model that leaves them out.
+    """
+    own, others = (
+        subject_templates.templates(ears, subject_templates.embedded(ears), label)
+        for ears, label in ((training_set, "person"), (other_set, "subject"))
+    )
+    min_score = math.log10(len(others.subjects) / _MAX_STRANGERS_LEFT_OUT)
+    table = training_set.table
+    has_their_label = table.identity.isin(other_set.table.identity) | table.person.isin(other_set.table.person)
+    return {pair.subject for pair in lookalikes_between(own, others, min_score)} | set(table.person[has_their_label])
 
 
 def find_shared_people(settings: OverlapSettings) -> pd.DataFrame:
@@ -59,8 +73,8 @@ def find_shared_people(settings: OverlapSettings) -> pd.DataFrame:
     if len({ears.name for ears in sets}) < len(sets):
         raise InputError("two datasets have one name; give each its own NAME=PATH")
     runtime = runtime_for("cuda" if settings.device == "cuda" else "cpu")
-    benchmarks = {ears.name: _embedded(ears, runtime) for ears in sets}
-    photos = run.frame(IMAGES, ["folder", "copy_group", "excluded"])
+    benchmarks = {ears.name: _benchmark(ears, runtime) for ears in sets}
+    photos = run.frame(IMAGES, ["folder", "copy_group", "excluded", "gender"])
     found = run.frame(EARS, ["photo", "ratio", "ear_nonear"])
     own = scoring_a_run.score_identities(found, photos, embeddings.read(run)).templates
     log.info(
@@ -90,61 +104,53 @@ def summary(matches: pd.DataFrame, settings: OverlapSettings) -> str:
     )
 
 
-def _embed_batch(runtime: Runtime, is_aligned: bool, batch: EarBatch) -> tuple[list[int], Embedded]:
-    """Return a batch's rows and their embeddings. `is_aligned` says that its stored alignments can be used."""
-    aligned = turn_upright(batch.crops, batch.alignments if is_aligned else (), load_aligner(runtime=runtime))
-    return batch.rows, load_embedder(runtime)(aligned)
-
-
-def _embedded(ears: EarSet, runtime: Runtime) -> _Benchmark:
-    """Embed a benchmark's ears, and return it with a template for each subject."""
-    embed = partial(_embed_batch, runtime, ears.aligner == ModelFolder.open(None, "aligner").digest())
-    batches = (
-        map(embed, ears.batches()) if runtime == "cuda" else on_local_cores(embed, ears.batches(), ears.batch_count)
-    )
-    rows, packed, quality = [], [], []
-    for own_rows, found in batches:
-        rows += own_rows
-        packed.append(vectors.pack(found.embeddings))
-        quality += found.quality.tolist()
-    if not rows:
-        raise InputError(f"none of the images of {ears.name} can be read")
-    table = ears.table.loc[rows]
-    evidence = pd.DataFrame(
-        {"subject": table.subject, "picture": pd.factorize(table.picture)[0], "quality": quality, "is_plausible": True}
-    )
-    templates = ear_scores.fit_subjects(evidence, np.concatenate(packed))[1]
-    subjects = counted(ears.table.subject.nunique(), "subject")
+def _benchmark(ears: EarSet, runtime: Runtime) -> _Benchmark:
+    found = subject_templates.embedded(ears, runtime)
+    templates = subject_templates.templates(ears, found)
     unread = f"; {counted(len(ears.failures), 'image')} cannot be read" if ears.failures else ""
-    log.info(f"{ears.name}: enough ears to compare for {len(templates.subjects):,} of {subjects}{unread}")
-    return _Benchmark(ears, evidence.quality, templates)
+    log.info(f"{ears.name}: {counted(len(templates.subjects), 'subject')} to compare{unread}")
+    return _Benchmark(ears, found, templates)
 
 
 def _page(run: Run, benchmarks: dict[str, _Benchmark], matches: pd.DataFrame) -> str:
-    """Return the HTML report, which shows the best ears of both subjects of each match."""
+    """Return the HTML report, which shows both subjects of each match."""
     shown = matches[:_MAX_MATCHES_SHOWN]
-    ears = run.frame(EARS, ["folder", "quality", "identity_score", "reason"])
-    best = run.rows(EARS, (row for rows in best_ears(ears, shown.subject.tolist()).values() for row in rows))
-    own: dict[str, list[str]] = {}
-    for ear, png in shards.crops(run, best):
-        own.setdefault(ear.folder, []).append(as_tile(ear_pixels(ear, png, aligned=False)))
+    ears = subject_pairs.unrejected(run.frame(EARS, ["folder", "quality", "identity_score", "kept", "reason"]))
+    own = subject_pairs.portraits(run, shown.subject.tolist(), ears)
     pairs = [
-        (match, own.get(match.subject, []), _best_tiles(benchmarks[match.dataset], match.other))
+        ShownPair(
+            own[match.subject],
+            _portrait(benchmarks[match.dataset], match.other),
+            f"{match.score:.1f}",
+            {
+                "Same": f"keep the line, and {match.subject} is erased from the run",
+                "Different": "delete it, and nothing changes",
+            },
+        )
         for match in shown.itertuples()
     ]
-    return pages.render("overlap.html", pairs=pairs, total=len(matches))
+    return pages.render("overlap.html", pairs=pairs, total=len(matches), scale=subject_pairs.SCALE)
 
 
-def _best_tiles(benchmark: _Benchmark, subject: str) -> list[str]:
-    """Return the images of a benchmark subject's best ears, for the report."""
-    quality = benchmark.quality[benchmark.ears.table.subject[benchmark.quality.index] == subject]
-    best = benchmark.ears.subset(quality.nlargest(_EARS_SHOWN_PER_SUBJECT).index.tolist())
-    return [as_tile(crop) for batch in best.batches() for crop in batch.crops]
+def _portrait(benchmark: _Benchmark, subject: str) -> Portrait:
+    """Return a benchmark's subject with their best ears. A benchmark has no photos."""
+    table = benchmark.ears.table.assign(quality=benchmark.embeddings.quality)
+    best = table[table.subject == subject].dropna(subset="quality").nlargest(subject_pairs.CANDIDATE_EARS, "quality")
+    ears: dict[int, UprightEar] = {}
+    for batch in benchmark.ears.subset(best.index.tolist()).batches():
+        labelled = best.side[batch.rows]
+        sides = labelled.where(labelled.notna(), load_side_classifier()(batch.crops)[0])
+        unit = vectors.unit(benchmark.embeddings.packed[table.index.get_indexer(batch.rows)])
+        tiles = map(as_tile, subject_templates.upright_crops(batch))
+        ears |= dict(zip(batch.rows, map(UprightEar, tiles, sides, unit), strict=True))
+    stated = best[["gender", "ethnicity"]].iloc[0].dropna().to_dict()
+    facts = ", ".join([f"of {benchmark.ears.name}", *subject_pairs.described(stated)])
+    return Portrait(subject, facts, [], [ears[row] for row in best.index])
 
 
 def _write(out: Location, matches: pd.DataFrame, page: str) -> None:
     out.fs.makedirs(out.path, exist_ok=True)
-    notes = [f"seems to be {match.other} of {match.dataset}" for match in matches.itertuples()]
+    notes = [f"may be {match.other} of {match.dataset}, score {match.score}" for match in matches.itertuples()]
     out.write(REPORT, page.encode())
     out.write(TO_EXCLUDE, as_csv(matches[["subject"]].assign(note=notes), encoding=FOR_EXCEL))
     out.write(MATCHES, as_csv(matches, encoding=FOR_EXCEL))

@@ -37,7 +37,7 @@ class Aligner:
         round_ears = np.flatnonzero([each.size[0] > _MIN_ROUND_ASPECT * each.size[1] for each in alignments])
         if len(round_ears):
             second = self._logits(mirror_images(views[round_ears]), ~is_mirrored[round_ears])
-            for ear, logits in zip(round_ears, (first[round_ears] + second) / 2, strict=True):
+            for ear, logits in zip(round_ears.tolist(), (first[round_ears] + second) / 2, strict=True):
                 alignments[ear] = align(logits, *crops[ear].shape[:2])
         return alignments
 

@@ -20,14 +20,16 @@ from curate.nets.folder import SHIPPED_SMALL, WEIGHTS, ModelFolder, packaged
 from curate.nets.runtimes.callable_network import Network
 from curate.parallel import slices
 
-EMBED_VERSION = 2  # raise it with any change to the code that alters an embedding or a quality; a test compares some
+EMBED_VERSION = 3  # raise it with any change to the code that alters an embedding or a quality; a test compares some
 QUALITY_BANDS = (0, 0.2, 0.4, 0.6, 0.8, 1)
 
 _BATCH_SIZE = 256
 _QUALITY_DIGITS = 3
 _BLUR_SIGMAS_PIXELS = (1, 2, 4, 8)  # in the recogniser's input
+# Weak features mark a poor ear. Features stronger than this mark a person whom the recogniser was taught.
+_MAX_FEATURE_NORM = 5.3
 # These keep the logarithms finite.
-_NORM_OFFSET = 1e-3
+_MIN_FEATURE_NORM = 1
 _CONTRAST_OFFSET_GREY_LEVELS = 0.05
 # This rim of the input is left out of the contrast, since turning a crop has filled in its corners.
 _RIM_ROWS = 12
@@ -36,7 +38,7 @@ _RIM_COLUMNS = 8
 
 class QualityFeatures(NamedTuple):
     embeddings: np.ndarray  # of unit length
-    features: np.ndarray  # what the quality model is given
+    features: np.ndarray  # what the quality model is given; the embedding is their last part
 
 
 class Embedded(NamedTuple):
@@ -62,7 +64,7 @@ class QualityFeatureExtractor:
         pixels = np.stack([to_size(crop, self.size, self.padding) for crop in aligned])
         views = features_of_both_views(self.view, pixels, sides, self.open_gate_norm)
         embeddings = embeddings_of(views)
-        log_norms = np.log(np.sort(np.linalg.norm(views, axis=2), axis=1) + _NORM_OFFSET)
+        log_norms = np.log(np.linalg.norm(views, axis=2).max(1).clip(_MIN_FEATURE_NORM, _MAX_FEATURE_NORM))
         shapes = np.array([crop.shape[:2] for crop in aligned])
         log_sizes = np.log(np.column_stack([np.minimum(shapes, self.size), shapes[:, 1] / shapes[:, 0]]))
         features = np.column_stack([log_norms, log_sizes, [_contrast_features(crop) for crop in pixels], embeddings])
@@ -99,8 +101,7 @@ class Embedder:
     def __call__(self, aligned: Sequence[np.ndarray], sides: Sequence[str | None] = ()) -> Embedded:
         embeddings, features = self.feature_extractor(aligned, sides)
         head = self.head
-        hidden = ((features - head["mean"]) / head["spread"]) @ head["hidden.weight"].T + head["hidden.bias"]
-        logits = (hidden.clip(0) @ head["out.weight"].T + head["out.bias"])[:, 0].astype(float)
+        logits = (((features - head["mean"]) / head["spread"]) @ head["out.weight"][0] + head["out.bias"]).astype(float)
         return Embedded(embeddings, vectors.logistic(logits).round(_QUALITY_DIGITS))
 
 

@@ -14,7 +14,6 @@ from curate.runs.settings import Rules
 _EARS_PER_SHEET = 60
 _EARS_PER_QUALITY_BAND = 20
 _CASES_PER_SHEET = 18  # on a sheet that shows each ear beside its photo
-_BEST_EARS_PER_SUBJECT = 7
 _BEST_EARS_PER_CASE = 3
 _MAX_SAMPLED_EARS = 5000
 _REASONS_SHOWN_WITH_PHOTO = ("owner", "duplicate", "conflict", "identity")
@@ -73,12 +72,12 @@ def dropped_sheets(ears: pd.DataFrame, photos: pd.DataFrame, rules: Rules) -> li
     return [_sheet(title, reason, ears, chosen, photos, rules) for title, reason, chosen in groups if chosen.any()]
 
 
-def best_ears(ears: pd.DataFrame, subjects: Sequence[str]) -> dict[str, list[int]]:
+def _best_ears(ears: pd.DataFrame, subjects: Sequence[str]) -> dict[str, list[int]]:
     """Return the rows of each subject's ears of the highest quality. Ears that are unlike the subject come last."""
     columns = ["folder", "quality", "identity_score", "reason"]
     own = ears.loc[ears.folder.isin(subjects), columns].query("reason != 'excluded'")
     own = own.assign(fits=~(own.identity_score < 0)).sort_values(["fits", "quality"], ascending=False)
-    return {subject: rows.index[:_BEST_EARS_PER_SUBJECT].tolist() for subject, rows in own.groupby("folder")}
+    return {subject: rows.index[: _BEST_EARS_PER_CASE + 1].tolist() for subject, rows in own.groupby("folder")}
 
 
 def _with_sides(ears: pd.DataFrame, chosen: pd.Series, column: str, count: int) -> list[Tile]:
@@ -104,7 +103,7 @@ def _sheet(
     if reason in _REASONS_SHOWN_WITH_PHOTO:
         tiles = [tile._replace(photos=[ears.photo[tile.row]]) for tile in tiles]
     if reason == "identity":
-        best = best_ears(ears, [ears.folder[tile.row] for tile in tiles])
+        best = _best_ears(ears, [ears.folder[tile.row] for tile in tiles])
         tiles = [
             tile._replace(others=[row for row in best[ears.folder[tile.row]] if row != tile.row][:_BEST_EARS_PER_CASE])
             for tile in tiles

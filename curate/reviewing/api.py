@@ -39,7 +39,16 @@ class Api:
         self._session, self._pictures = session, pictures
 
     def router(self) -> Router:
-        questions = (self.queue, self.changes, self.subject, self.decided, self.decide, self.take_back, self.pair)
+        questions = (
+            self.queue,
+            self.changes,
+            self.subject,
+            self.decided,
+            self.decide,
+            self.take_back,
+            self.likeness,
+            self.pair,
+        )
         return Router(
             [
                 *(Route(f"{PREFIX}/{each.__name__}", self._endpoint(each), methods=["POST"]) for each in questions),
@@ -82,6 +91,10 @@ class Api:
     def take_back(self, query: _Query) -> dict[str, Any]:
         """Take back an action, and return the ids of the restored ears."""
         return {"ear_ids": self._session.take_back(_required(query.action))}
+
+    def likeness(self, query: _Query) -> dict[str, Any]:
+        """Return the evidence on two subjects, from the ears that the page names."""
+        return {"likeness": self._session.subjects.likeness(query.subject, query.other, query.ear_ids)}
 
     def pair(self, query: _Query) -> dict[str, Any]:
         """Save whether two subjects are the same person, and return all the pairs."""

@@ -1,13 +1,17 @@
 """What a review knows of subjects: their best ears, and the pairs that may be one person."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import TypedDict
 
 import pandas as pd
 
 from curate.cleaning.identity import same_person_file
-from curate.cleaning.identity.same_person import home_splits, subjects_held_back
+from curate.cleaning.identity.same_person import held_back_by_answer, home_splits, subjects_held_back
+from curate.errors import InputError
 from curate.files.spreadsheet import Sheet
+from curate.reports import subject_pairs
+from curate.reports.subject_pairs import ShownPair
 from curate.runs.lock import locked
 from curate.runs.released import Released
 from curate.runs.run import EARS, IMAGES, Run
@@ -22,8 +26,17 @@ class SubjectPair(TypedDict):
     subject: str
     other: str
     decision: str
-    subject_split: str
-    other_split: str
+
+
+class Likeness(TypedDict):
+    """What the page shows of a pair, beside the two subjects' photos and ears."""
+
+    facts: list[str]  # of each subject
+    score: str
+    scale: str
+    side: str | None  # of the two most alike ears; None if the subjects have no side in common
+    most_alike: list[str]  # data URLs
+    outcomes: dict[str, str]
 
 
 class SubjectPages:
@@ -54,6 +67,29 @@ class SubjectPages:
     def pairs(self) -> list[SubjectPair]:
         lines = self._lines[self._lines.subject.isin(self.names) & self._lines.other.isin(self.names)]
         return lines[list(SubjectPair.__annotations__)].to_dict("records")
+
+    def likeness(self, subject: str, other: str, unrejected_ids: Collection[str]) -> Likeness:
+        """Return the evidence on a listed pair, from the ears with these ids."""
+        lines = self._lines.index[(self._lines.subject == subject) & (self._lines.other == other)]
+        if lines.empty:
+            raise InputError("These two subjects are no longer listed; reload the page.")
+        ears = self._run.frame(EARS, ["ear_id", "folder", "quality", "identity_score"])
+        portraits = subject_pairs.portraits(self._run, [subject, other], ears[ears.ear_id.isin(unrejected_ids)])
+        held_back = held_back_by_answer(
+            self._lines, self._home_splits, self._record.rules.identity, self._released, lines[0]
+        )
+        pair = ShownPair(
+            portraits[subject], portraits[other], self._lines.score[lines[0]], subject_pairs.outcomes(held_back)
+        )
+        most_alike = pair.most_alike
+        return {
+            "facts": [pair.one.facts, pair.other.facts],
+            "score": pair.score,
+            "scale": subject_pairs.SCALE,
+            "side": most_alike[0].side if most_alike else None,
+            "most_alike": [ear.tile for ear in most_alike or ()],
+            "outcomes": dict(pair.outcomes),
+        }
 
     @cached_property
     def best_ears(self) -> pd.DataFrame:

@@ -29,6 +29,8 @@ class TrainingSet(Settings):
     """The share of subject folders that is kept out of training and validation."""
     reserve_last_subjects: int = Field(0, ge=0)
     """How many of the last subject folders, in name order, are kept out of training and validation."""
+    subjects: tuple[str, ...] = ()
+    """For a run: the only subjects to learn from (default: all of its train split)."""
     per_subject: int | None = Field(None, ge=1)
     """The most photos to take from one folder."""
     side_from: Literal["labels", "name", "position"] = "labels"
@@ -47,7 +49,11 @@ class TrainingSet(Settings):
     @model_validator(mode="after")
     def _no_key_is_ignored(self) -> Self:
         if self.format == "run" and (self.reserve or self.reserve_subjects or self.per_subject):
-            raise ValueError("of the keys that keep photos out, a set of format run has only `reserve_last_subjects`")
+            raise ValueError(
+                "of the keys that keep photos out, a set of format run has only `reserve_last_subjects` and `subjects`"
+            )
+        if self.format != "run" and self.subjects:
+            raise ValueError("only a set of format run has `subjects`")
         return self
 
 

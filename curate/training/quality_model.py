@@ -1,4 +1,8 @@
-"""Fit the quality model, which predicts from a crop alone how well an ear matches its subject's other ears."""
+"""Fit the quality model, which predicts from a crop alone how well an ear matches its subject's other ears.
+
+It must learn from people whom the recogniser was not taught. The ears of the others match far better than a new
+person's do, and the model would learn to rate those people highly.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -13,6 +17,7 @@ from torch.nn import functional
 
 from curate.cleaning.duplicates.groups import picture_numbers
 from curate.cleaning.opening import open_run
+from curate.curation import vectors
 from curate.curation.seeded import seeded_hashes
 from curate.errors import InputError
 from curate.inference.quality import QualityFeatureExtractor, load_quality_feature_extractor
@@ -28,15 +33,15 @@ _MIN_PICTURES = 6  # in which a subject must have a kept ear, to be trained on
 _GENUINE_QUANTILE = 0.85
 _MAX_MATES = 500
 _COSINE_AT_0 = 0.25  # the cosine that gives the target 0; one impostor in twenty reaches it
-_COSINE_AT_1 = 0.85  # the cosine that gives the target 1
-_WRONG_PERSON_REASONS = ("owner", "identity", "conflict", "review", "excluded")
-_HIDDEN_UNITS = 64
+_COSINE_AT_1 = 0.65  # the cosine that gives the target 1; one kept ear in fifty reaches it
+_WRONG_PERSON_REASONS = ("owner", "conflict", "review", "excluded")
+_EMBEDDING_PENALTY = 0.25  # on the squares of the weights of the embedding, which could tell the few people apart
 _SMOOTH_L1_BETA = 0.3  # for larger errors the loss is linear, since some labels are wrong
 _CROPS_PER_BATCH = 256
 
 
 class QualityHead(nn.Module):
-    """A two-layer network from an ear's features to its quality.
+    """A logistic regression from an ear's features to its quality.
 
     At inference, `Embedder` computes the same function from the saved weights.
     """
@@ -48,10 +53,10 @@ class QualityHead(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.tensor(features.mean(0)))
         self.register_buffer("spread", torch.tensor(features.std(0)).clamp(min=1e-3))
-        self.hidden, self.out = nn.Linear(features.shape[1], _HIDDEN_UNITS), nn.Linear(_HIDDEN_UNITS, 1)
+        self.out = nn.Linear(features.shape[1], 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.out(self.hidden((features - self.mean) / self.spread).relu())[:, 0].sigmoid()
+        return self.out((features - self.mean) / self.spread)[:, 0].sigmoid()
 
 
 class QualityObjective(Objective):
@@ -62,7 +67,10 @@ class QualityObjective(Objective):
         self.net = net
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
-        return {"error": functional.smooth_l1_loss(self.net(batch["features"]), batch["target"], beta=_SMOOTH_L1_BETA)}
+        return {
+            "error": functional.smooth_l1_loss(self.net(batch["features"]), batch["target"], beta=_SMOOTH_L1_BETA),
+            "penalty": _EMBEDDING_PENALTY * self.net.out.weight[0, -vectors.WIDTH :].square().sum(),
+        }
 
 
 @dataclass
@@ -110,8 +118,11 @@ def _read_run(entry: TrainingSet, data: Path, extractor: QualityFeatureExtractor
     photos = run.frame(IMAGES, ["folder", "copy_group"])
     reserved = sorted(photos.folder.unique())[::-1][: entry.reserve_last_subjects]
     ears = run.frame(EARS).drop(columns="mask")
+    ears["kept"] |= ears.reason == "identity"  # that rule rests on the present quality model, and drops poor ears too
     ears["picture"] = picture_numbers(photos)[ears.photo]
     ears = ears[(ears.split == "train") & ~ears.reason.isin(_WRONG_PERSON_REASONS) & ~ears.folder.isin(reserved)]
+    if entry.subjects:
+        ears = ears[ears.folder.isin(entry.subjects)]
     kept_pictures_of_subject = ears.picture.where(ears.kept).groupby(ears.folder).transform("nunique")
     ears = ears[kept_pictures_of_subject >= _MIN_PICTURES]
     if ears.empty:

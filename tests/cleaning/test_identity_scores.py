@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from curate.cleaning.duplicates import shared_ear
 from curate.cleaning.identity import ear_scores, lookalikes
-from curate.cleaning.identity.same_person import joined_names, subjects_held_back
+from curate.cleaning.identity.same_person import held_back_by_answer, joined_names, subjects_held_back
 from curate.curation import vectors
 from curate.curation.neighbours import nearest_neighbours
 
@@ -44,14 +44,51 @@ def test_of_two_people_in_like_parts_one_is_doubted_and_neither_dropped(quality,
     assert ear_scores.is_doubtful(ears).sum() == pytest.approx(others, abs=5)
 
 
+def pairs_of(*lines):
+    return pd.DataFrame(lines, columns=["subject", "other", "decision", "score"])
+
+
 def test_all_of_a_persons_folders_are_held_back_and_no_absent_one_names_them():
-    pairs = pd.DataFrame(
-        [("a", "b", ""), ("b", "c", "same"), ("c", "d", "same")], columns=["subject", "other", "decision"]
-    )
-    homes = pd.Series({"a": "train", "b": "test", "c": "test", "d": "test", "e": "test"})
+    pairs = pairs_of(("a", "b", "", "9.5"), ("b", "c", "same", ""), ("c", "d", "same", ""))
+    homes = pd.Series({"a": "test", "b": "train", "c": "train", "d": "train", "e": "train"})
     assert subjects_held_back(pairs, homes, undecided_too=True) == ["b", "c", "d"]
     assert subjects_held_back(pairs, homes, undecided_too=False) == []
     assert joined_names(pairs, among=["c", "d"]) == {"d": "c"}
+
+
+@pytest.mark.parametrize(
+    ("score", "released", "held_back"), [("9.0", [], ["a"]), ("8.9", [], []), ("", [], []), ("20", ["a"], [])]
+)
+def test_a_guess_holds_back_no_test_subject(score, released, held_back):
+    pairs, homes = pairs_of(("a", "b", "", score)), pd.Series({"a": "train", "b": "test"})
+    assert held_back_by_answer(pairs, homes, True, released, 0) == {"": held_back, "same": ["b"], "different": []}
+
+
+def templates_of(directions, genders=None):
+    names = [f"{number:05}" for number in range(len(directions))]
+    return ear_scores.Templates(names, vectors.unit(directions), np.array(genders or [""] * len(names), object))
+
+
+def with_a_twin(count, cosine=0.85):
+    """Return random templates, of which the first two have this cosine."""
+    directions = vectors.unit(np.random.default_rng(0).standard_normal((count, vectors.WIDTH)))
+    across = vectors.unit(directions[1] - (directions[1] @ directions[0]) * directions[0])
+    directions[1] = cosine * directions[0] + np.sqrt(1 - cosine**2) * across
+    return directions
+
+
+def test_a_pairs_score_is_the_same_among_few_subjects_and_many_and_lower_across_genders():
+    (alone,) = lookalikes.lookalikes_within(templates_of(with_a_twin(2)))
+    for count in (10, 3000):
+        assert lookalikes.lookalikes_within(templates_of(with_a_twin(count))) == [alone]
+    (across,) = lookalikes.lookalikes_within(templates_of(with_a_twin(2), ["f", "m"]))
+    assert across.score == pytest.approx(alone.score - 3)
+
+
+def test_what_one_studio_gives_all_its_subjects_lists_no_pair():
+    studio = vectors.unit(np.ones(vectors.WIDTH))
+    found = lookalikes.lookalikes_within(templates_of(with_a_twin(200, 0.95) + 2 * studio))
+    assert [pair[:2] for pair in found] == [("00000", "00001")]
 
 
 @pytest.mark.parametrize(("ratio", "is_dropped"), [(1.7, True), (2.6, False)])
@@ -95,9 +132,8 @@ def test_the_nearest_neighbours_are_those_that_all_pairs_give(count, wanted):
 
 def test_twins_are_listed_among_more_subjects_than_are_compared_with_each_other():
     directions = vectors.unit(np.random.default_rng(0).standard_normal((20_000, vectors.WIDTH)))
-    directions[:200] = vectors.unit(directions[-200:] + directions[:200])  # a cosine of 0.7
-    names = [f"{number:05}" for number in range(20_000)]
-    pairs = lookalikes.lookalikes_within(ear_scores.Templates(names, directions, np.ones(20_000)))
+    directions[:200] = vectors.unit(directions[-200:] + 0.6 * directions[:200])  # a cosine of 0.85
+    pairs = lookalikes.lookalikes_within(templates_of(directions))
     assert {int(pair.other) - int(pair.subject) for pair in pairs} == {19_800}
     assert len(pairs) >= 195
 

@@ -1,15 +1,19 @@
 """Score how well each ear matches its subject's other ears, to find ears that are filed under the wrong person.
 
-A subject's template is a weighted mean of their ears' embeddings. An ear's cosine to its own subject's template (a
-genuine comparison) is roughly normal, with a mean that rises with the ear's quality. A stranger's cosine (an impostor
-comparison) is roughly normal with a low mean. The score is the log-likelihood ratio of the two. For an ear of poor
-quality the two distributions differ little, so its score stays near 0, whoever it belongs to.
+Both steps compare two normal distributions by their log-likelihood ratio: that of the subject's own ears (genuine
+comparisons), whose mean rises with an ear's quality, and that of strangers' ears (impostor comparisons).
 
-The constants were measured on held-out people of the training sets, with `shipped-small`.
+1. The cosine to a template, a weighted mean of the ears' embeddings, finds the person whom most of a folder shows.
+2. The cosine to the nearest few of that person's ears gives the score. It is fair to a rare view, which is far from
+   the template.
+
+For an ear of poor quality the distributions differ less, so its score stays nearer 0, whoever it belongs to. The
+constants were measured with `shipped-small`, on the people whom it held out and the quality model learned from.
 """
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,15 +24,25 @@ from curate.parallel import MapTasks, task_size, whole_groups
 
 STRANGER_LOG_LIKELIHOOD_RATIO = -2.5  # an ear that scores less is taken to be someone else's
 DOUBTFUL_LOG_LIKELIHOOD_RATIO = -1.0  # an ear that scores less is marked for review
-MIN_QUALITY = 0.25  # an ear of lower quality is never suspected
+MIN_QUALITY = 0.15  # an ear of lower quality is never suspected
 MIN_PICTURES = 6  # a subject's ears are scored only if this many pictures have a plausible ear
-_MIN_TEMPLATE_PICTURES = 3  # a subject gets a template only if this many pictures have a plausible ear
+MIN_TEMPLATE_PICTURES = 3  # by default, a subject gets a template only if this many pictures have a plausible ear
 
 # The two normal distributions of an ear's cosine to a template.
-_IMPOSTOR_MEAN_COSINE = 0.02
+_IMPOSTOR_MEAN_COSINE = 0.05
 _GENUINE_MEAN_COSINE_AT_QUALITY_0 = 0.3  # to a perfect template
-_GENUINE_MEAN_COSINE_AT_QUALITY_1 = 0.95
-_COSINE_STANDARD_DEVIATION = 0.16  # of both distributions
+_GENUINE_MEAN_COSINE_AT_QUALITY_1 = 0.78
+_COSINE_STANDARD_DEVIATION = 0.14  # of both distributions
+
+# Those of its mean cosine to its nearest mates: the main person's ears in other pictures.
+_IMPOSTOR_NEAREST_COSINES = (0.08, 0.19)  # the means at the qualities 0 and 1, among `_FEW_MATES`
+_GENUINE_NEAREST_COSINES = (0.29, 0.62)
+_NEAREST_STANDARD_DEVIATION = 0.1
+_NEAREST_SHARE = 0.05  # of the mates
+_MIN_NEAREST_MATES = 2
+_FEW_MATES = 5
+_RISE_PER_LOG_MATES = 0.045  # of both means, for as long as the nearest few are a shrinking share of the mates
+_MAX_MATES = 400
 
 # Fitting a template.
 _MAX_CLUSTER_SEEDS = 64  # ears that are tried as the centre of the largest cluster
@@ -48,12 +62,7 @@ class Templates:
 
     subjects: list[str]
     directions: np.ndarray  # of unit length
-    reliability: np.ndarray  # each template's expected cosine to the subject's perfect template
-
-
-class _Template(NamedTuple):
-    direction: np.ndarray
-    reliability: float
+    genders: np.ndarray  # as stated; empty text where none is
 
 
 class _MainPerson(NamedTuple):
@@ -83,11 +92,14 @@ class _SomeSubjects(NamedTuple):
     is_plausible: np.ndarray
 
 
-def fit_subjects(ears: pd.DataFrame, packed: np.ndarray, map_tasks: MapTasks = map) -> tuple[np.ndarray, Templates]:
+def fit_subjects(
+    ears: pd.DataFrame, packed: np.ndarray, map_tasks: MapTasks = map, min_pictures: int = MIN_TEMPLATE_PICTURES
+) -> tuple[np.ndarray, Templates]:
     """Return each ear's score (NaN if it has none), and the subjects' templates.
 
-    `packed` holds the embeddings. `ears` has `subject`, `picture`, `quality` (NaN without an embedding) and
-    `is_plausible`. Only plausible ears, those that the ear classifier accepts, go into a template.
+    `packed` holds the embeddings. `ears` has `subject`, `picture`, `quality` (NaN without an embedding),
+    `is_plausible`, and perhaps `gender`. Only plausible ears, those that the ear classifier accepts, go into a
+    template. A subject needs them in `min_pictures`.
     """
     subjects, names = pd.factorize(ears.subject, sort=True)
     quality = ears.quality.to_numpy(float)
@@ -100,22 +112,26 @@ def fit_subjects(ears: pd.DataFrame, packed: np.ndarray, map_tasks: MapTasks = m
         _SomeSubjects(subjects[rows], packed[rows], quality[rows], pictures[rows], is_plausible[rows]) for rows in parts
     )
     scores = np.full(len(ears), np.nan)
-    templates: dict[int, _Template] = {}
-    for rows, (own_scores, own_templates) in zip(parts, map_tasks(_fit_some_subjects, tasks), strict=True):
+    templates: dict[int, np.ndarray] = {}
+    for rows, (own_scores, own_templates) in zip(
+        parts, map_tasks(partial(_fit_some_subjects, min_pictures), tasks), strict=True
+    ):
         scores[rows] = own_scores
         templates |= own_templates
-    directions = np.array([each.direction for each in templates.values()], np.float32).reshape(-1, packed.shape[1])
-    reliability = np.array([each.reliability for each in templates.values()])
-    return scores.round(2), Templates(list(names[list(templates)]), directions, reliability)
+    directions = np.array(list(templates.values()), np.float32).reshape(-1, packed.shape[1])
+    first_rows = np.flatnonzero(~pd.Series(subjects).duplicated())
+    genders = ears.iloc[first_rows].reindex(columns=["gender"]).gender.set_axis(subjects[first_rows])
+    stated = genders[list(templates)].astype("str").fillna("").to_numpy(object)
+    return scores.round(2), Templates(list(names[list(templates)]), directions, stated)
 
 
-def _fit_some_subjects(ears: _SomeSubjects) -> tuple[np.ndarray, dict[int, _Template]]:
+def _fit_some_subjects(min_pictures: int, ears: _SomeSubjects) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """Return the scores of these subjects' ears, and the templates by subject number. This is one worker's task."""
     scores, templates = np.full(len(ears.subjects), np.nan), {}
     for subject, rows in pd.Series(ears.subjects).groupby(ears.subjects).indices.items():
         pictures, is_plausible = ears.pictures[rows], ears.is_plausible[rows]
         picture_count = len(np.unique(pictures[is_plausible]))
-        if picture_count < _MIN_TEMPLATE_PICTURES:
+        if picture_count < min_pictures:
             continue
         own_scores, templates[subject] = _fit_one_subject(
             vectors.unit(ears.packed[rows]), ears.quality[rows], pictures, is_plausible
@@ -149,7 +165,7 @@ def with_unseen_views_spared(scores: np.ndarray, ears: pd.DataFrame) -> np.ndarr
 
 def _fit_one_subject(
     embeddings: np.ndarray, quality: np.ndarray, pictures: np.ndarray, is_plausible: np.ndarray
-) -> tuple[np.ndarray, _Template]:
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the score of each of one subject's ears, and the subject's template."""
     pictures = np.unique(pictures, return_inverse=True)[1]
     gain_with_quality = _GENUINE_MEAN_COSINE_AT_QUALITY_1 - _GENUINE_MEAN_COSINE_AT_QUALITY_0
@@ -159,16 +175,15 @@ def _fit_one_subject(
     weights = np.where(is_plausible, expected_cosines**2 / ears_in_picture, 0)
     person = _main_person(embeddings, expected_cosines, pictures, weights)
 
-    scores = person.scores
-    remaining_weights = np.where(scores < 0, weights, 0)
+    scores = _nearest_mate_ratios(embeddings, quality, pictures, is_mate=is_plausible & (person.scores > 0))
+    remaining_weights = np.where(person.scores < 0, weights, 0)
     needed_weight = _MIN_SECOND_PERSON_WEIGHT * person.weights.sum()
     if remaining_weights.sum() >= needed_weight:
         second_person = _main_person(embeddings, expected_cosines, pictures, remaining_weights)
         if second_person.weights.sum() >= needed_weight:
             # A reviewer has to say which of the two is the subject, so no ear may score as a stranger's.
             scores = scores.clip(STRANGER_LOG_LIKELIHOOD_RATIO)
-    direction = vectors.unit(person.weights @ embeddings)
-    return scores, _Template(direction, _reliability(expected_cosines, pictures, person.weights))
+    return scores, vectors.unit(person.weights @ embeddings)
 
 
 def _main_person(
@@ -209,18 +224,43 @@ def _log_likelihood_ratios(
     cosines = np.einsum("ij,ij->i", embeddings, template_without_picture[pictures])
     # Some subjects' ears agree less than their quality predicts, and then the genuine mean is lowered to match.
     observed_over_expected = min(1, (weights @ cosines) / (weights @ expected_cosines))
-    between_means = (observed_over_expected * expected_cosines - _IMPOSTOR_MEAN_COSINE).clip(0)
-    # For two normal distributions of equal variance, the ratio is linear in the distance from their midpoint.
-    above_midpoint = cosines - _IMPOSTOR_MEAN_COSINE - between_means / 2
-    return between_means * above_midpoint / _COSINE_STANDARD_DEVIATION**2
+    genuine_means = observed_over_expected * expected_cosines
+    return _normal_ratios(cosines, genuine_means, _IMPOSTOR_MEAN_COSINE, _COSINE_STANDARD_DEVIATION)
 
 
-def _reliability(expected_cosines: np.ndarray, pictures: np.ndarray, weights: np.ndarray) -> float:
-    """Return the expected cosine between the template that `weights` give and the subject's perfect template.
+def _nearest_mate_ratios(
+    embeddings: np.ndarray, quality: np.ndarray, pictures: np.ndarray, is_mate: np.ndarray
+) -> np.ndarray:
+    """Return each ear's log-likelihood ratio of genuine to impostor, from its cosines to the nearest mates.
 
-    Each embedding is signal plus noise. The signal adds up over all ears. The noise adds up within a picture, but is
-    independent from one picture to the next.
+    An ear that has too few mates in other pictures scores 0.
     """
-    signal = weights @ expected_cosines
-    noise = np.linalg.norm(np.bincount(pictures, weights * np.sqrt(1 - expected_cosines**2)))
-    return float(signal / np.hypot(signal, noise))
+    mates = np.flatnonzero(is_mate)
+    if len(mates) <= _MIN_NEAREST_MATES:
+        return np.zeros(len(embeddings))
+    mates = mates[:: math.ceil(len(mates) / _MAX_MATES)]
+    count = max(_MIN_NEAREST_MATES, round(_NEAREST_SHARE * len(mates)))
+    to_mates = embeddings @ embeddings[mates].T
+    to_mates[pictures[:, None] == pictures[mates]] = -np.inf
+    to_mates.partition(-count, axis=1)
+    cosines = to_mates[:, -count:].mean(1)
+    is_known = np.isfinite(cosines)
+    if not (is_known & is_mate).any():
+        return np.zeros(len(embeddings))
+
+    rise = _RISE_PER_LOG_MATES * math.log(len(mates) / count * _MIN_NEAREST_MATES / _FEW_MATES)
+    impostor_means, genuine_means = (
+        rise + np.interp(quality, (0, 1), means) for means in (_IMPOSTOR_NEAREST_COSINES, _GENUINE_NEAREST_COSINES)
+    )
+    genuine_means *= min(1, cosines[is_known & is_mate].sum() / genuine_means[is_known & is_mate].sum())
+    ratios = _normal_ratios(np.where(is_known, cosines, 0), genuine_means, impostor_means, _NEAREST_STANDARD_DEVIATION)
+    return np.where(is_known, ratios, 0)
+
+
+def _normal_ratios(
+    values: np.ndarray, genuine_means: np.ndarray, impostor_means: np.ndarray | float, standard_deviation: float
+) -> np.ndarray:
+    """Return the log-likelihood ratios of two normal distributions of equal variance. They are linear."""
+    between_means = (genuine_means - impostor_means).clip(0)
+    above_midpoint = values - impostor_means - between_means / 2
+    return between_means * above_midpoint / standard_deviation**2

@@ -2,6 +2,7 @@
 
 A person in two splits would leak from training into testing. Subjects that a reviewer has joined take the first of
 their names. The person stays in one split, and their subjects in other splits are held back.
+A model's guess never holds back a test subject.
 """
 
 from collections.abc import Collection
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from curate.cleaning.identity.lookalikes import OVERWHELMING_SCORE
 from curate.curation.components import connected_components
 
 SAME = "same"
@@ -35,9 +37,9 @@ def subjects_held_back(
 ) -> list[str]:
     """Return the subjects to drop because they are a person who stays in another split.
 
-    `pairs` has `subject`, `other` and `decision`, and `homes` comes from `home_splits`. With `undecided_too`, a pair
-    that no reviewer has decided counts as well. A `released` subject has priority over any other, and gives way to
-    another released one only after a reviewer's decision.
+    `pairs` has `subject`, `other`, `decision` and `score`, and `homes` comes from `home_splits`. Of subjects that a
+    reviewer has joined, a `released` one has priority. With `undecided_too`, a pair with an overwhelming score and no
+    decision holds back its train subject, unless that one is released.
     """
     first_names, released = joined_names(pairs), set(released)
     split_indices = {subject: _SPLITS.index(split) for subject, split in homes.dropna().to_dict().items()}
@@ -50,21 +52,37 @@ def subjects_held_back(
         person, priority = person_of(subject), _Priority(subject not in released, split_index)
         priorities[person] = min(priority, priorities.get(person, priority))
 
-    outranked_people = set()
+    suspected_twins = set()
     if undecided_too:
-        for pair in pairs[pairs.decision == ""].itertuples():
+        is_overwhelming = pd.to_numeric(pairs.score, errors="coerce") >= OVERWHELMING_SCORE
+        for pair in pairs[(pairs.decision == "") & is_overwhelming].itertuples():
             people = [person_of(pair.subject), person_of(pair.other)]
             if all(person in priorities for person in people):
-                winner, loser = sorted(people, key=priorities.__getitem__)
-                are_in_two_splits = priorities[winner].split_index != priorities[loser].split_index
-                if are_in_two_splits and priorities[loser].is_unreleased:
-                    outranked_people.add(loser)
+                twin, tested = sorted(people, key=lambda person: priorities[person].split_index)
+                if priorities[twin].split_index < priorities[tested].split_index and priorities[twin].is_unreleased:
+                    suspected_twins.add(twin)
 
     return sorted(
         subject
         for subject, split_index in split_indices.items()
-        if person_of(subject) in outranked_people or split_index != priorities[person_of(subject)].split_index
+        if person_of(subject) in suspected_twins or split_index != priorities[person_of(subject)].split_index
     )
+
+
+def held_back_by_answer(
+    pairs: pd.DataFrame, homes: pd.Series, undecided_too: bool, released: Collection[str], line: int
+) -> dict[str, list[str]]:
+    """Return which of the two subjects in this line of `pairs` are held back under each decision, and under none."""
+    two = pairs.loc[line, ["subject", "other"]].tolist()
+    involved = homes[homes.index.isin([*pairs.subject, *pairs.other])]
+    answered = {
+        answer: pairs.assign(decision=pairs.decision.mask(pairs.index == line, answer))
+        for answer in ("", SAME, DIFFERENT)
+    }
+    return {
+        answer: [subject for subject in subjects_held_back(lines, involved, undecided_too, released) if subject in two]
+        for answer, lines in answered.items()
+    }
 
 
 def joined_names(pairs: pd.DataFrame, among: Collection[str] | None = None) -> dict[str, str]:

@@ -37,7 +37,7 @@ def score_identities(
     """Return each ear's quality and identity score, and the subjects' templates. Excluded photos take no part.
 
     `ears` has `photo` (a row number in `photos`), `ratio` (height / width) and `ear_nonear` (the ear classifier's
-    score). `photos` has `folder`, `copy_group` and `excluded`.
+    score). `photos` has `folder`, `copy_group`, `excluded` and `gender`.
     """
     photo_rows = ears.photo.to_numpy()
     quality = np.where(photos.excluded.to_numpy(bool)[photo_rows], np.nan, embeddings.quality)
@@ -45,6 +45,7 @@ def score_identities(
         {
             "subject": photos.folder.astype("category").take(photo_rows).array,
             "picture": picture_numbers(photos)[photo_rows],  # copies of a photo share one number
+            "gender": photos.gender.astype("category").take(photo_rows).array,
             "quality": quality,
             "ratio": ears.ratio.to_numpy(),
             "is_plausible": (ears.ear_nonear >= MIN_PLAUSIBLE_EAR_SCORE).to_numpy(),

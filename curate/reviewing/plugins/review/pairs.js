@@ -1,5 +1,5 @@
 // Two subjects that may be one person, side by side.
-import { ask, picture, save, session } from "./session.js";
+import { ask, picture, save, say, session } from "./session.js";
 import { Boxed, Crop, h, useControls } from "./parts.js";
 
 const EARS_SHOWN = 8;
@@ -13,17 +13,44 @@ async function portrait(subject) {
   const fitting = cards.filter(isOwn).slice(-CANDIDATE_EARS); // they come least fitting first
   const best = fitting.sort((a, b) => b.quality - a.quality).slice(0, EARS_SHOWN);
   const photos = await Promise.all(best.slice(0, PHOTOS_SHOWN).map((card) => picture("photo", card.ear_id)));
-  return { subject, photos, best: best.sort((a, b) => a.side.localeCompare(b.side)) };
+  return { subject, photos, earIds: fitting.map((card) => card.ear_id), best: best.sort((a, b) => a.side.localeCompare(b.side)) };
+}
+
+/** Resolve to both subjects' portraits, and the evidence that they are one person. */
+async function evidence({ subject, other }) {
+  const portraits = await Promise.all([subject, other].map(portrait));
+  const { likeness } = await ask("likeness", { subject, other, ear_ids: portraits.flatMap(({ earIds }) => earIds) });
+  return { portraits, likeness };
+}
+
+function Portrait({ subject, photos, best, facts }) {
+  return h(
+    "section",
+    null,
+    h("p", null, h("b", null, subject), ` ${facts}`),
+    h("div", { className: "ec-faces" }, photos.map((address, at) => h(Boxed, { key: at, address, alt: "A photo" }))),
+    h("div", { className: "ec-ears" }, best.map((card) => h(Crop, { key: card.ear_id, earId: card.ear_id }))),
+  );
+}
+
+function MostAlike({ score, scale, side, most_alike }) {
+  return h(
+    "section",
+    { className: "ec-alike" },
+    h("p", null, side ? `Their most alike ${side} ears` : "They have no side in common"),
+    h("div", null, most_alike.map((address, at) => h(Boxed, { key: at, address, alt: "One of the most alike ears" }))),
+    score && h("p", null, h("b", null, `Score ${score}. `), scale),
+  );
 }
 
 export function Pairs({ place, goTo }) {
   const pair = session.pairs[Math.min(place, session.pairs.length - 1)];
-  const [portraits, setPortraits] = React.useState([]);
+  const [{ portraits, likeness }, setEvidence] = React.useState({ portraits: [] });
   const isReady = pair && portraits[0]?.subject === pair.subject && portraits[1]?.subject === pair.other;
 
   React.useEffect(() => {
     let isWanted = Boolean(pair);
-    if (pair) Promise.all([pair.subject, pair.other].map(portrait)).then((both) => isWanted && setPortraits(both));
+    if (pair) evidence(pair).then((found) => isWanted && setEvidence(found), (error) => say(error.message, true));
     return () => void (isWanted = false);
   }, [pair?.subject, pair?.other]);
 
@@ -44,21 +71,19 @@ export function Pairs({ place, goTo }) {
 
   if (!pair) return h("p", { className: "ec-empty" }, "No two subjects seem to be one person.");
   const verdict = { same: "✔ One person", different: "✔ Two people" }[pair.decision] ?? "Are these one person?";
-  const splits = [pair.subject_split, pair.other_split];
   return (
     isReady &&
     h(
       "div",
       { className: "ec-pair" },
       h("h3", null, verdict),
-      portraits.map(({ subject, photos, best }, side) =>
-        h(
-          "section",
-          { key: subject },
-          h("p", null, `${subject} · ${splits[side]}`),
-          h("div", { className: "ec-faces" }, photos.map((address, at) => h(Boxed, { key: at, address, alt: "A photo" }))),
-          h("div", { className: "ec-ears" }, best.map((card) => h(Crop, { key: card.ear_id, earId: card.ear_id }))),
-        ),
+      h(Portrait, { ...portraits[0], facts: likeness.facts[0] }),
+      h(MostAlike, likeness),
+      h(Portrait, { ...portraits[1], facts: likeness.facts[1] }),
+      h(
+        "p",
+        { className: "ec-outcomes" },
+        Object.entries(likeness.outcomes).map(([answer, outcome]) => h("span", { key: answer }, h("b", null, `${answer}: `), `${outcome}. `)),
       ),
     )
   );
