@@ -3,6 +3,7 @@
 import shlex
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from curate.command import run_command
 
@@ -23,9 +24,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         from curate.training.recognition import train_recogniser
 
         train_recogniser(settings)
-        print(f"Next: curate verify {shlex.quote(str(settings.out))} --dataset awe=DIR")
+        print(f"Next: curate verify {shlex.quote(str(settings.out))} --dataset {_test_set(settings.inputs)}")
 
     return run_command(work)
+
+
+def _test_set(inputs: Sequence[str]) -> str:
+    """Return what to verify on: the first input that is a run with test subjects, or else a placeholder."""
+    from curate.ear_sets.resolving import name_and_place
+    from curate.runs.run import INFO, Run
+
+    for name, place in map(name_and_place, inputs):
+        if (Path(place) / INFO).is_file() and Run(place).decided().selection.get("eligible_test_subjects"):
+            return shlex.quote(f"{name or 'test'}={place}")
+    return "NAME=DIR"
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The training loop of every model: CPU, one GPU or many, with checkpoints and resume."""
 
+import contextlib
 import logging
 import math
 import os
@@ -87,6 +88,17 @@ class _SeededSamples(Dataset):
         return self.draw(np.random.default_rng([self.seed, index]))
 
 
+@contextlib.contextmanager
+def _tuned_convolutions() -> Iterator[None]:
+    """Let cuDNN time its algorithms for each input shape. That pays only in training, where the shape is fixed."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+@_tuned_convolutions()
 def train(
     objective: Objective,
     draw: Draw,
@@ -105,7 +117,6 @@ def train(
         log.info(f"using the CPU: {cause}")
     if schedule.batch_size % placement.processes:
         raise InputError(f"the batch size must be a multiple of the {placement.processes} processes")
-    torch.backends.cudnn.benchmark = True
     objective.to(placement.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     average = ModelEmaV3(objective) if schedule.averaging else None
     result = average.module if average else objective

@@ -10,7 +10,6 @@ from dataclasses import asdict, fields
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -30,9 +29,8 @@ from curate.nets.weights import save_model
 from curate.training.loop import Schedule, train
 from curate.training.model_output import claimed
 from curate.training.recogniser import classes, ear_store, validation
-from curate.training.recogniser.blends import Blends, open_blends
 from curate.training.recogniser.default_recipe import with_batch_for, with_default_recipe
-from curate.training.recogniser.distillation import DistillationObjective, project_to_width, rotate_towards
+from curate.training.recogniser.distillation import DistillationObjective
 from curate.training.recogniser.ear_store import EarStore
 from curate.training.recogniser.identity_loss import IdentityObjective
 from curate.training.recogniser.inputs import open_inputs
@@ -42,8 +40,6 @@ from curate.training.train_settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
-_MAX_EARS_FOR_ROTATION = 2000  # on which the teacher's embeddings are aligned with the student's
-
 
 def train_recogniser(settings: TrainSettings) -> dict[str, float]:
     """Train a recogniser, write it to `settings.out`, and return its metrics on the held-out ears.
@@ -51,12 +47,15 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
     Settings that were not given come from the recipe that the command would choose, unless they are `whole()`.
     """
     given, settings = settings.model_fields_set, with_default_recipe(settings)
+    if settings.recuts or settings.blends:
+        log.info("--recuts and --blends have no effect: the strong augmentation cuts and blends every sample anew")
     sets = open_inputs(settings)
     settings = with_batch_for(sum(len(ears.table) for ears in sets), settings, given)
     torch.manual_seed(settings.seed)
     net, fresh = start_from(settings.init, settings.architecture)
     net.freeze(settings.freeze)
     net.freeze_unused()
+    net.drop_paths(settings.drop_path)
     log.info(f"{settings.backbone} at {settings.size}; layers that start fresh: {', '.join(fresh) or 'none'}")
     for model in settings.earlier_models:
         terms = "terms (non-commercial research only)" if model.path.parent == packaged("models") else "terms"
@@ -66,24 +65,10 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
         data_digest = ear_store.fingerprint(sets, settings)
         try:
             store, ears = ear_store.open_store(sets, settings, data_digest)
-            ears = classes.divide(ears, settings)
-            with contextlib.ExitStack() as stack:
-                stack.callback(store.close)
-                blends = None
-                if settings.blends:
-                    blends = open_blends(
-                        store, ears[ears.part == classes.TAUGHT], settings, _recipe_digest(data_digest, settings)
-                    )
-                    stack.callback(blends.close)
-                metrics = _train_network(
-                    net,
-                    store,
-                    blends,
-                    ears,
-                    settings,
-                    data_digest,
-                    is_trained_on_ears=is_model(settings.init) and not fresh,
-                )
+            with contextlib.closing(store):
+                ears = classes.divide(ears, settings)
+                is_trained_on_ears = is_model(settings.init) and not fresh and settings.backbone not in VGGS
+                metrics = _train_network(net, store, ears, settings, data_digest, is_trained_on_ears)
         except CurateError:
             ear_store.remove(settings)
             raise
@@ -97,7 +82,6 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
 def _train_network(
     net: Recogniser,
     store: EarStore,
-    blends: Blends | None,
     ears: pd.DataFrame,
     settings: TrainSettings,
     data_digest: str,
@@ -105,33 +89,16 @@ def _train_network(
 ) -> dict[str, float] | None:
     """Train `net` in place. Return its held-out metrics in the main process, and None in any other."""
     taught = ears[ears.part == classes.TAUGHT]
+    samples = Samples(store, taught, classes.sampling_weights(taught, settings))
+    schedule = _schedule(taught, settings)
     objective: RecogniserObjective
     if settings.teacher:
-        objective = DistillationObjective(net, settings)
-        teacher_embeddings = np.stack(taught.target)
-        if blends:
-            teacher_embeddings = np.concatenate([teacher_embeddings, blends.targets])
-        targets = project_to_width(teacher_embeddings, net.top_width)
-        if is_trained_on_ears and settings.backbone not in VGGS:
-            # Without this rotation, the student would first have to unlearn its own embedding space.
-            subset = np.arange(0, len(taught), math.ceil(len(taught) / _MAX_EARS_FOR_ROTATION))
-            targets = rotate_towards(targets, targets[subset], validation.embed(net, store, taught.index[subset]))
-        if blends:
-            blends.targets = targets[len(taught) :]
+        sample_count = schedule.steps * schedule.batch_size
+        objective = DistillationObjective(net, settings, samples, sample_count, is_trained_on_ears)
     else:
-        has_centres = is_trained_on_ears and settings.loss == "arcface" and settings.backbone not in VGGS
+        has_centres = is_trained_on_ears and settings.loss == "arcface"
         centres = partial(validation.class_centres, net, store, taught) if has_centres else None
         objective = IdentityObjective(net, taught.label.nunique(), settings, centres)
-        targets = taught.label.to_numpy()
-    samples = Samples(
-        store,
-        rows=taught.index.to_numpy(),
-        targets=targets,
-        mirrored=(taught.side == "left").to_numpy() & settings.one_way,
-        cumulative_weights=np.cumsum(classes.sampling_weights(taught, settings)),
-        blends=blends,
-    )
-    schedule = _schedule(taught, settings)
     _log_plan(ears, schedule, settings)
     metrics: dict[str, float] = {}
 
@@ -141,7 +108,8 @@ def _train_network(
 
     if not train(objective, samples, schedule, settings.out, _recipe_digest(data_digest, settings), validate):
         return None
-    return metrics or validate(objective)
+    has_changed = net.floor_variances()
+    return validate(objective) if has_changed or not metrics else metrics
 
 
 def _recipe_digest(data_digest: str, settings: TrainSettings) -> str:

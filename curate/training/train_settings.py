@@ -24,14 +24,16 @@ class TrainSettings(Settings):
         "ears and classes": (
             "final names min_photos classes balance most_per_class full_width validation_subjects validation_per_class "
         ),
-        "the network": "backbone size init freeze pooling depth cell_width embedding one_way feature_layer dropout",
-        "its input": "aligned aligner side padding augmentation recuts",
-        "the loss": "loss scale margin margin_warmup teacher blends",
+        "the network": "backbone size init freeze pooling depth cell_width embedding one_way feature_layer dropout drop_path",
+        "its input": "aligned aligner side padding augmentation",
+        "the loss": "loss scale margin margin_warmup teacher",
         "the schedule": (
-            "epochs steps batch_size learning_rate final_rate head_rate optimizer weight_decay validations seed "
+            "epochs steps batch_size learning_rate warmup final_rate head_rate layer_decay optimizer weight_decay "
+            "validations seed"
         ),
         "hardware": "device loaders",
         "the model folder": "out half compiled onnx",
+        "accepted for older recipes": "recuts blends",
     }
 
     inputs: tuple[str, ...] = Field(min_length=1)
@@ -48,8 +50,6 @@ class TrainSettings(Settings):
     """Leave a subject with ears in fewer photos out of the classes."""
     teacher: str | None = None
     """Learn this recogniser's embeddings instead of classes. The ears then need no labels."""
-    blends: int = Field(0, ge=0, le=1_000_000)
-    """With a teacher, also learn from this many synthetic ears, each a blend of two clear ones."""
     backbone: str = "iresnet100"
     """iresnet18, iresnet34, iresnet50, iresnet100, vgg16, vggear, or any timm name."""
     size: str = Field("224x128", pattern=r"^([3-9]\d|[1-9]\d\d)x([3-9]\d|[1-9]\d\d)$")
@@ -72,6 +72,8 @@ class TrainSettings(Settings):
     """For VGG models: the layer that gives the features."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """The dropout rate before the embedding layer; in a VGG, between its dense layers."""
+    drop_path: float = Field(0.0, ge=0, lt=1)
+    """For ViTs: the rate at which the last blocks are skipped in training. The first blocks' rate is lower."""
     classes: Literal["subject", "subject-side"] = "subject-side"
     """Whether a class is a subject, or one side of a subject."""
     aligned: bool = True
@@ -83,9 +85,7 @@ class TrainSettings(Settings):
     padding: Literal["edge", "stretch"] = "edge"
     """Keep a crop's shape and repeat its edge, or stretch it."""
     augmentation: Literal["paper", "strong", "mirror"] = "paper"
-    """paper: as in VGGFace-Ear. strong: milder geometry, with colour, blur and occlusion. mirror: mirroring only."""
-    recuts: int = Field(0, ge=0, le=16)
-    """Also train on this many other crops of each ear: loose, close and tilted ones."""
+    """paper: as in VGGFace-Ear. strong: other cuts, viewpoints, light, covers and resolutions. mirror: only that."""
     loss: Literal["arcface", "softmax"] = "arcface"
     """The loss."""
     scale: float = Field(64, gt=0)
@@ -112,10 +112,14 @@ class TrainSettings(Settings):
     """Samples in a step, over all processes."""
     learning_rate: float = Field(0.1, gt=0)
     """The learning rate at the peak of the cosine schedule."""
+    warmup: float = Field(0.03, ge=0, le=1)
+    """The share of training over which the learning rate grows from 0."""
     final_rate: float = Field(0.01, ge=0, le=1)
     """The learning rate at the last step, as a share of the peak."""
     head_rate: float = Field(1, gt=0)
     """The learning rate of a timm backbone's new head and of the classes, relative to the backbone's."""
+    layer_decay: float = Field(1, gt=0, le=1)
+    """For timm backbones: the learning rate of each layer, as a share of that of the layer after it."""
     optimizer: Literal["adamw", "adam", "sgd"] = "sgd"
     """The optimiser."""
     weight_decay: float = Field(5e-4, ge=0)
@@ -134,19 +138,17 @@ class TrainSettings(Settings):
     """Also write a graph that shares the weights, through which the model then runs in ONNX Runtime on a CPU."""
     onnx: bool = False
     """Also write model.onnx."""
+    recuts: int = Field(0, ge=0, exclude=True)
+    """Has no effect. The strong augmentation cuts every sample anew."""
+    blends: int = Field(0, ge=0, exclude=True)
+    """Has no effect. With a teacher, the strong augmentation makes half of the samples blends."""
 
     @model_validator(mode="after")
     def _head_suits_the_backbone(self) -> Self:
         is_not_timm = "backbone" in self.model_fields_set and self.backbone in (*DEPTHS, *VGGS)
-        for name in ("depth", "cell_width", "embedding", "one_way") if is_not_timm else ():
+        for name in ("depth", "cell_width", "embedding", "one_way", "layer_decay") if is_not_timm else ():
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"--{name.replace('_', '-')} is for timm backbones, not {self.backbone}")
-        return self
-
-    @model_validator(mode="after")
-    def _blends_have_a_teacher(self) -> Self:
-        if self.blends and not self.teacher:
-            raise ValueError("--blends needs a --teacher")
         return self
 
     @property

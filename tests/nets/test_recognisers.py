@@ -93,7 +93,8 @@ def test_the_full_size_networks_take_training_steps(recipe, width):
     net = Recogniser(Architecture(settings.backbone, settings.shape, settings.dropout))
     objective = IdentityObjective(net, 3, settings)
     optimizer = torch.optim.SGD(objective.parameter_groups(0.01), 0.01)
-    batch = {"pixels": torch.randint(255, (2, *settings.shape, 3), dtype=torch.uint8), "target": torch.tensor([0, 1])}
+    batch = {"canvas": torch.randint(255, (2, *settings.shape, 3), dtype=torch.uint8), "label": torch.tensor([0, 1])}
+    batch |= {"height": torch.tensor([60.0, 90.0]), "aspect_ratio": torch.tensor([1.5, 2.0])}
     first = next(net.parameters())
     before = first.detach().clone()
     objective(batch, 0)[settings.loss].backward()
@@ -102,6 +103,35 @@ def test_the_full_size_networks_take_training_steps(recipe, width):
     assert not torch.equal(first, before)
     with torch.no_grad():
         assert net.eval()(torch.zeros(1, 3, *settings.shape)).shape == (1, width)
+
+
+def test_the_learning_rate_decays_from_the_last_block_to_the_first():
+    rates = {"layer_decay": 0.5, "head_rate": 3, "weight_decay": 0.05}
+    settings = TrainSettings(inputs="unused", backbone="test_vit", size="64x32", depth=3, one_way=True, **rates)
+    objective = IdentityObjective(Recogniser(settings.architecture), 3, settings)
+    groups = torch.optim.AdamW(objective.parameter_groups(8), weight_decay=0.05).param_groups
+    found = {parameter: (group["lr"], group["weight_decay"]) for group in groups for parameter in group["params"]}
+    assert found.keys() == set(objective.parameters())
+    expected = {
+        "net.net.body.pos_embed": (1, 0),
+        "net.net.body.patch_embed.proj.weight": (1, 0.05),
+        "net.net.body.blocks.0.attn.qkv.weight": (2, 0.05),
+        "net.net.body.blocks.1.attn.qkv.bias": (4, 0),
+        "net.net.body.blocks.2.attn.qkv.weight": (8, 0.05),
+        "net.net.body.norm.weight": (8, 0),
+        "net.net.head.2.weight": (24, 0.05),
+        "net.net.gate.bias": (24, 0),
+        "classes.weight": (24, 0.05),
+    }
+    assert {name: found[objective.get_parameter(name)] for name in expected} == expected
+
+
+def test_stochastic_depth_grows_with_the_blocks_and_is_only_for_vits():
+    vit = Recogniser(Architecture("test_vit", (64, 32), depth=3))
+    vit.drop_paths(0.3)
+    assert [block.drop_path2.drop_prob for block in vit.net.body.blocks] == pytest.approx([0, 0.1, 0.2])
+    with pytest.raises(InputError, match="is for ViTs"):
+        Recogniser(Architecture("test_resnet", (64, 32))).drop_paths(0.3)
 
 
 def test_the_batch_shrinks_when_memory_runs_out():

@@ -6,14 +6,19 @@ import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.utils.data import default_collate
 
+from curate.curation.geometry import resize
 from curate.ear_sets.name_files import read_names
 from curate.errors import InputError
 from curate.evaluation.ear_model import EarModel
 from curate.nets.recognisers.architecture import Architecture
+from curate.nets.recognisers.initial_weights import start_from
 from curate.nets.recognisers.network import Recogniser
+from curate.training.recogniser.canvas import Canvas
 from curate.training.recogniser.classes import sampling_weights
-from curate.training.recogniser.distillation import project_to_width, rotate_towards
+from curate.training.recogniser.default_recipe import with_default_recipe
+from curate.training.recogniser.distillation import DistillationObjective, principal_axes, rotation_towards
 from curate.training.train_settings import TrainSettings
 from tests.kit import CLONE, curate, face, save, variant
 
@@ -79,9 +84,9 @@ def test_a_table_is_not_taken_for_a_numbered_list(tmp_path, text):
 
 
 def test_targets_are_rotated_to_a_students_own_directions():
-    own = np.random.default_rng(0).normal(size=(50, 8)).astype(np.float32)
-    targets = project_to_width(own, 8)
-    assert np.allclose(rotate_towards(targets, targets[:20], own[:20]), own, atol=1e-4)
+    own = torch.randn(50, 8, generator=torch.Generator().manual_seed(0))
+    targets = own @ principal_axes(own, 8)
+    assert torch.allclose(targets @ rotation_towards(targets[:20], own[:20]), own, atol=1e-4)
 
 
 def test_names_from_identity_meta(people):
@@ -93,6 +98,7 @@ def test_subjects_with_too_few_photos_are_left_out(tmp_path):
     printed = curate("train", ears, *TINY, *ALL_TAUGHT, "--min-photos", 3, "--steps", 1, "--out", tmp_path / "model")
     assert "left out: 2 subjects with ears in fewer than 3 photos" in printed
     assert "6 ears in 2 classes" in printed
+    assert printed.endswith("--dataset NAME=DIR\n")
 
 
 def test_the_default_length_follows_the_number_of_ears(tmp_path):
@@ -127,7 +133,7 @@ def test_a_student_learns_its_teacher_from_ears_without_labels(tmp_path):
     labelled = ear_folder(tmp_path / "labelled", {"Ann_Lee": 8, "Bo_Ek": 8})
     curate("train", labelled, *TINY, "--steps", 40, "--out", tmp_path / "teacher")
     loose = [save(ear(100 + number), tmp_path / "loose" / f"{number}.png") for number in range(12)]
-    student = ("--embedding", 8, "--cell-width", 16, "--augmentation", "mirror", "--recuts", 0, "--steps", 200)
+    student = ("--embedding", 8, "--cell-width", 16, "--augmentation", "mirror", "--steps", 200)
     student += ("--batch-size", 32)
     printed = curate(
         "train", tmp_path / "loose", "--teacher", tmp_path / "teacher", *TINY, *student, "--out", tmp_path / "s"
@@ -158,11 +164,11 @@ def test_the_default_student_is_small_and_runs_alike_in_onnx_runtime(tmp_path):
 
 def test_narrowed_embeddings_keep_their_cosines():
     rng = np.random.default_rng(0)
-    embeddings = (rng.normal(size=(40, 6)) @ rng.normal(size=(6, 64))).astype(np.float32)
+    embeddings = torch.from_numpy(rng.normal(size=(40, 6)) @ rng.normal(size=(6, 64))).float()
     for width in (6, 80):
-        narrowed = project_to_width(embeddings, width)
+        narrowed = embeddings @ principal_axes(embeddings, width)
         assert narrowed.shape == (40, width)
-        assert np.allclose(narrowed @ narrowed.T, embeddings @ embeddings.T, atol=1e-2)
+        assert torch.allclose(narrowed @ narrowed.T, embeddings @ embeddings.T, atol=1e-2)
 
 
 def test_freezing_ten_stages_freezes_all_four():
@@ -173,11 +179,24 @@ def test_freezing_ten_stages_freezes_all_four():
     assert "fc" in trained
 
 
-def test_a_student_learns_from_blends_too_and_keeps_none(tmp_path):
+def test_older_recipes_settings_are_accepted_and_change_nothing(tmp_path):
     ears = ear_folder(tmp_path / "ears", {"a": 4, "b": 4})
-    student = ("--teacher", "shipped-small", *TINY, "--steps", 4, "--batch-size", 8)
-    assert "making 6 blends" in curate("train", ears, *student, "--blends", 6, "--out", tmp_path / "with")
-    curate("train", ears, *student, "--out", tmp_path / "without")
-    assert EarModel(tmp_path / "with").embed([ear(1)])[0] @ EarModel(tmp_path / "without").embed([ear(1)])[0] < 0.9999
-    assert not list(tmp_path.glob("with/**/*.npy"))
-    assert "needs a --teacher" in curate("train", ears, "--blends", 6, "--out", tmp_path / "refused", status=2)
+    student = ("train", ears, "--teacher", "shipped-small", *TINY, "--steps", 2)
+    (tmp_path / "older.toml").write_text("recuts = 2\nblends = 20000")
+    assert "have no effect" in curate(*student, "--config", tmp_path / "older.toml", "--out", tmp_path / "older")
+    assert "have no effect" not in curate(*student, "--out", tmp_path / "newer")
+    for name in ("weights.safetensors", "config.json"):
+        assert (tmp_path / "older" / name).read_bytes() == (tmp_path / "newer" / name).read_bytes()
+    assert "needs them upright" in curate(*student, "--no-aligned", "--out", tmp_path / "refused", status=2)
+
+
+def test_a_student_that_is_its_own_teacher_starts_with_the_right_answers():
+    """So both see the same view, and the teacher's embeddings are turned back to the student's directions."""
+    settings = with_default_recipe(TrainSettings(inputs="unused", init="shipped-small", teacher="shipped-small"))
+    canvas = resize(ear(1), *Canvas.of(settings).size)
+    sample = {"canvas": canvas, "height": np.float32(90), "aspect_ratio": np.float32(1.6)}
+    net = start_from(settings.init, settings.architecture)[0]
+    objective = DistillationObjective(net, settings, lambda _: sample, sample_count=256, is_trained_on_ears=True)
+    objective.begin()
+    assert objective.eval()(default_collate([sample] * 8), 0)["distance"] < 1e-3
+    assert not any(name.startswith("teacher") for name in objective.state_dict())

@@ -43,6 +43,8 @@ def model(finished, tmp_path_factory):
     )
     assert "pipelines/arcface-cpu.toml" in printed
     assert "in 8 classes; 2 subjects held out" in printed
+    assert f"Next: curate verify {out} --dataset test={finished}" in printed
+    assert not torch.backends.cudnn.benchmark
     return out
 
 

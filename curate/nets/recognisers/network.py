@@ -7,12 +7,14 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from curate.errors import InputError
 from curate.nets.recognisers.architecture import DEPTHS, VGGS, Architecture
 from curate.nets.recognisers.iresnet import IResNet
 from curate.nets.recognisers.timm_embedder import TimmEmbedder
 from curate.nets.recognisers.vgg import VGG
 
 _VGG_TOP_WIDTH = 2622
+_MIN_VARIANCE_SHARE = 0.2  # of the median variance of a layer's channels
 
 
 class Recogniser(nn.Module):
@@ -87,6 +89,27 @@ class Recogniser(nn.Module):
         ):
             parameter.requires_grad = gradient is not None
         self.train(was_training)
+
+    def drop_paths(self, rate: float) -> None:
+        """Give a ViT stochastic depth (Huang et al., 2016), which grows from 0 at its first block towards `rate`."""
+        if not rate:
+            return
+        blocks: list[Any] = [module for module in self.modules() if hasattr(module, "drop_path1")]
+        if not blocks:
+            raise InputError(f"--drop-path is for ViTs, not {self.architecture.backbone}")
+        for depth, block in enumerate(blocks):
+            block.drop_path1 = block.drop_path2 = timm.layers.DropPath(rate * depth / len(blocks))
+
+    def floor_variances(self) -> bool:
+        """Raise the lowest variances of a MobileNetV4's depthwise layers, and return whether there are such layers.
+
+        A channel that seldom fires has almost no variance. Without a floor, the rare ear that fires it gets enormous
+        activations, and all such ears get the same embedding.
+        """
+        variances = [buffer for name, buffer in self.named_buffers() if name.endswith("dw_mid.bn.running_var")]
+        for variance in variances:
+            variance.clamp_(min=_MIN_VARIANCE_SHARE * variance.median())
+        return bool(variances)
 
 
 class PixelInput(nn.Module):

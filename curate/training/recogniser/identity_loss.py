@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from curate.nets.recognisers.network import Recogniser
 from curate.training.recogniser.objective import RecogniserObjective
+from curate.training.recogniser.views import Views
 from curate.training.train_settings import TrainSettings
 
 
@@ -45,6 +46,9 @@ class IdentityObjective(RecogniserObjective):
         if self.centres:
             lengths = self.classes.weight.norm(dim=1, keepdim=True)
             self.classes.weight.copy_(functional.normalize(torch.from_numpy(self.centres())).to(lengths) * lengths)
+
+    def targets(self, batch: dict[str, Tensor], views: Views) -> Tensor:
+        return batch["label"]
 
     def logits(self, features: Tensor) -> Tensor:
         """Return the score of each class. For ArcFace these are cosines, in full precision."""

@@ -1,32 +1,23 @@
 """Draw the training samples of a recogniser."""
 
-from dataclasses import dataclass
-
 import numpy as np
+import pandas as pd
 
-from curate.training.recogniser.blends import Blends
 from curate.training.recogniser.ear_store import EarStore
 
-RECUT_SHARE = 0.4  # of the samples, where there are recuts
-BLEND_SHARE = 0.5  # of the samples, where there are blends
 
-
-@dataclass
 class Samples:
-    """Draws an ear, one of its recuts, or a blend. The arrays have an entry for each training ear."""
+    """Draws one of the training ears, each as often as its weight says."""
 
-    store: EarStore
-    rows: np.ndarray  # in the store
-    targets: np.ndarray  # a class, or a teacher's embedding
-    mirrored: np.ndarray
-    cumulative_weights: np.ndarray
-    blends: Blends | None = None
+    def __init__(self, store: EarStore, taught: pd.DataFrame, weights: np.ndarray) -> None:
+        self.store, self.rows, self.cumulative_weights = store, taught.index.to_numpy(), np.cumsum(weights)
+        self.columns = {
+            "label": taught.label.to_numpy(),
+            "height": taught.height.to_numpy(np.float32),
+            "aspect_ratio": (taught.height / taught.width).to_numpy(np.float32),
+        }
 
     def __call__(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        if self.blends and rng.random() < BLEND_SHARE:
-            number = rng.integers(len(self.blends.targets))
-            return {"pixels": np.array(self.blends.pixels[number]), "target": self.blends.targets[number]}
         index = np.searchsorted(self.cumulative_weights, rng.random() * self.cumulative_weights[-1])
-        is_recut = self.store.cuts > 1 and rng.random() < RECUT_SHARE
-        pixels = self.store.pixels(self.rows[index], int(rng.integers(1, self.store.cuts)) if is_recut else 0)
-        return {"pixels": pixels[:, ::-1].copy() if self.mirrored[index] else pixels, "target": self.targets[index]}
+        facts = {name: column[index] for name, column in self.columns.items()}
+        return facts | {"canvas": self.store.on_canvas(self.rows[index])}
