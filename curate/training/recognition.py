@@ -27,8 +27,9 @@ from curate.nets.recognisers.initial_weights import is_checkpoint, start_from
 from curate.nets.recognisers.network import Recogniser
 from curate.nets.weights import save_model
 from curate.training.loop import Schedule, train
-from curate.training.model_output import claimed
+from curate.training.model_output import CHECKPOINT, claimed
 from curate.training.recogniser import classes, ear_store, validation
+from curate.training.recogniser.collapse import CollapseCheck
 from curate.training.recogniser.default_recipe import with_batch_for, with_default_recipe
 from curate.training.recogniser.distillation import DistillationObjective
 from curate.training.recogniser.ear_store import EarStore
@@ -106,9 +107,16 @@ def _train_network(
         metrics.update(validation.held_out_metrics(trained, store, ears))
         return metrics
 
+    collapse = CollapseCheck(net, store, taught, schedule.steps)
     if not train(objective, samples, schedule, settings.out, _recipe_digest(data_digest, settings), validate):
         return None
     has_changed = net.floor_variances()
+    if collapse.has_collapsed():
+        (settings.out / CHECKPOINT).unlink()  # so that the folder takes a training with other settings
+        raise CurateError(
+            f"the training collapsed: different people's ears have a cosine of {collapse.cosine():.4f}, so no model "
+            f"was written; train again with a --learning-rate well below {settings.learning_rate:g}"
+        )
     return validate(objective) if has_changed or not metrics else metrics
 
 

@@ -24,7 +24,10 @@ class TrainSettings(Settings):
         "ears and classes": (
             "final names min_photos classes balance most_per_class full_width validation_subjects validation_per_class "
         ),
-        "the network": "backbone size init freeze pooling depth cell_width embedding one_way feature_layer dropout drop_path",
+        "the network": (
+            "backbone size init freeze freeze_statistics pooling depth cell_width embedding one_way feature_layer "
+            "dropout drop_path"
+        ),
         "its input": "aligned aligner side padding augmentation",
         "the loss": "loss scale margin margin_warmup teacher",
         "the schedule": (
@@ -58,6 +61,8 @@ class TrainSettings(Settings):
     """shipped, a model folder, scratch, imagenet, a file of weights or its Hub name. auto: imagenet if possible."""
     freeze: int = Field(0, ge=0, le=64)
     """How many of the backbone's first blocks to freeze."""
+    freeze_statistics: bool = False
+    """Keep the means and variances that the batch norms of a convolutional backbone start with."""
     pooling: Literal["average", "grid"] = "average"
     """For timm backbones: pool the whole map, or a 4×2 grid, which keeps where a feature is."""
     depth: int | None = Field(None, ge=1)

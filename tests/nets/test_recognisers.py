@@ -134,6 +134,14 @@ def test_stochastic_depth_grows_with_the_blocks_and_is_only_for_vits():
         Recogniser(Architecture("test_resnet", (64, 32))).drop_paths(0.3)
 
 
+def test_only_the_lowest_depthwise_variances_are_raised():
+    net = Recogniser(Architecture("mobilenetv4_conv_small", (64, 32), depth=4))
+    variances = net.get_buffer("net.body.blocks.2.0.dw_mid.bn.running_var")
+    variances[:3] = torch.tensor([1e-9, 0.5, 7])
+    assert net.floor_variances()
+    assert variances[:4].tolist() == pytest.approx([0.2, 0.5, 7, 1])
+
+
 def test_the_batch_shrinks_when_memory_runs_out():
     class Cramped(torch.nn.Module):
         def forward(self, pixels):

@@ -133,8 +133,8 @@ def test_a_student_learns_its_teacher_from_ears_without_labels(tmp_path):
     labelled = ear_folder(tmp_path / "labelled", {"Ann_Lee": 8, "Bo_Ek": 8})
     curate("train", labelled, *TINY, "--steps", 40, "--out", tmp_path / "teacher")
     loose = [save(ear(100 + number), tmp_path / "loose" / f"{number}.png") for number in range(12)]
-    student = ("--embedding", 8, "--cell-width", 16, "--augmentation", "mirror", "--steps", 200)
-    student += ("--batch-size", 32)
+    student = ("--embedding", 8, "--cell-width", 16, "--augmentation", "mirror", "--steps", 100)
+    student += ("--batch-size", 16)
     printed = curate(
         "train", tmp_path / "loose", "--teacher", tmp_path / "teacher", *TINY, *student, "--out", tmp_path / "s"
     )

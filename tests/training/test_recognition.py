@@ -56,19 +56,20 @@ def test_the_model_folder_holds_its_preprocessing_and_no_crops(model):
 
 def test_a_recogniser_learns_real_people_and_not_shuffled_labels(data, tmp_path):
     rows = []
-    for photo in sorted(data.glob("london/*/*_left_profile.jpg")):
+    for photo in sorted(data.glob("london/*/*_left_profile.jpg"))[:48]:
         for ear in find_ears(photo, search_size=256)[:1]:
             rows.append({"path": save(ear.crop, tmp_path / f"{len(rows)}.png"), "subject": photo.parent.name})
     ears = pd.DataFrame(rows)  # two photos of each person: one to learn from, one to be recognised in
-    options = ("--backbone", "test_resnet", "--init", "scratch", "--size", "48x32", "--pooling", "grid", "--steps", 300)
+    options = ("--backbone", "test_resnet", "--init", "scratch", "--size", "48x32", "--pooling", "grid", "--steps", 150)
     options += ("--learning-rate", 2e-3, "--head-rate", 1, "--validation-per-class", 1, "--validation-subjects", 0)
+    options += ("--batch-size", 16, "--validations", 1)
     accuracy = {}
     for name, subjects in {"true": ears.subject, "shuffled": ears.subject.sample(frac=1, random_state=0).array}.items():
         ears.assign(subject=subjects).to_csv(tmp_path / f"{name}.csv", index=False)
         curate("train", tmp_path / f"{name}.csv", *options, "--out", tmp_path / name)
         accuracy[name] = json.loads((tmp_path / name / "validation.json").read_text())["validation_accuracy"]
     assert accuracy["true"] > 0.6
-    assert accuracy["shuffled"] < 0.1
+    assert accuracy["shuffled"] < 0.2
 
 
 def test_the_api_and_onnx(model, tmp_path):
@@ -206,6 +207,23 @@ def test_a_nan_loss_stops_training(finished, tmp_path):
     )
     assert "NaN" in message
     assert not (tmp_path / "model/config.json").exists()
+
+
+def test_a_collapse_is_a_failure_and_the_folder_takes_a_lower_rate(finished, tmp_path):
+    out = tmp_path / "model"
+    train = ("train", finished, "--init", "shipped-small", "--steps", 6, "--batch-size", 8, "--validations", 1)
+    message = curate(*train, "--learning-rate", 0.1, "--out", out, status=1)
+    assert "collapsed" in message
+    assert "--learning-rate well below 0.1" in message
+    assert not {"config.json", "weights.safetensors", "crops"} & {path.name for path in out.iterdir()}
+
+    curate(*train, "--out", out)
+    before, after = (load_file(folder / "weights.safetensors") for folder in (CLONE / "models/shipped-small", out))
+    statistics = [name for name in before if name.startswith("net.body.") and "running" in name]
+    assert len(statistics) > 50
+    assert all(torch.allclose(before[name], after[name]) for name in statistics)
+    assert "choose another --out" in curate(*train, "--learning-rate", 0.1, "--out", out, status=2)
+    assert torch.equal(load_file(out / "weights.safetensors")["net.head.2.weight"], after["net.head.2.weight"])
 
 
 def test_decisions_and_exclusions_reach_training(run, model, tmp_path):

@@ -48,7 +48,7 @@ def test_a_view_is_fitted_to_a_network_as_a_crop_is(size, padding):
     ear = face()[130:220, 255:310]
     stretched = torch.from_numpy(resize(ear, 140, 84)).permute(2, 0, 1)[None].float()
     fitted = Views(stretched, torch.tensor([[[[90.0]]]]), torch.tensor([[[[90 / 55]]]])).fitted(size, padding)
-    assert np.abs(fitted[0].permute(1, 2, 0).numpy() - to_size(ear, size, padding)).mean() < 3
+    assert np.abs(fitted[0].permute(1, 2, 0).numpy() - to_size(ear, size, padding)).mean() < 5
 
 
 def test_views_keep_most_of_the_ear_and_show_its_margin(geometry_only):

@@ -1,10 +1,10 @@
 """The steps that all recogniser objectives share: augmentation, embedding, and a one-way network's gate loss."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from timm.optim import param_groups_layer_decay, param_groups_weight_decay
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from curate.nets.recognisers.network import Recogniser
@@ -25,6 +25,14 @@ class RecogniserObjective(Objective):
     def __init__(self, net: Recogniser, settings: TrainSettings) -> None:
         super().__init__()
         self.net, self.settings, self.canvas = net, settings, Canvas.of(settings)
+
+    def train(self, mode: bool = True) -> Self:
+        """Set the mode. With `freeze_statistics`, the backbone's batch norms stay in the mode of evaluation."""
+        super().train(mode)
+        for module in self.modules():
+            if self.settings.freeze_statistics and isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        return self
 
     def targets(self, batch: dict[str, Tensor], views: Views) -> Tensor:
         raise NotImplementedError
