@@ -17,7 +17,7 @@ from curate.cleaning.duplicates.hash_search import as_words
 from curate.ear_sets.ear_set import EarSet
 from curate.errors import CurateError
 from curate.evaluation.ear_model import EarModel
-from curate.evaluation.provenance import UNKNOWN_ORIGIN, Provenance
+from curate.evaluation.provenance import UNKNOWN_ORIGIN, Provenance, Search
 from curate.files.location import Location
 from curate.files.text import counted
 from curate.nets import zoo
@@ -37,6 +37,7 @@ from curate.training.recogniser.identity_loss import IdentityObjective
 from curate.training.recogniser.inputs import open_inputs
 from curate.training.recogniser.objective import RecogniserObjective
 from curate.training.recogniser.samples import Samples
+from curate.training.recogniser.without import leave_out
 from curate.training.train_settings import TrainSettings
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
     given, settings = settings.model_fields_set, with_default_recipe(settings)
     if settings.recuts or settings.blends:
         log.info("--recuts and --blends have no effect: the strong augmentation cuts and blends every sample anew")
-    sets = open_inputs(settings)
+    sets, searches = leave_out(open_inputs(settings), settings)
     settings = with_batch_for(sum(len(ears.table) for ears in sets), settings, given)
     torch.manual_seed(settings.seed)
     net, fresh = start_from(settings.init, settings.architecture)
@@ -74,7 +75,7 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
             ear_store.remove(settings)
             raise
         if metrics is not None:
-            model = _save(net, settings, _provenance(sets, ears, inherited, settings.init), metrics)
+            model = _save(net, settings, _provenance(sets, ears, inherited, settings.init), searches, metrics)
             ear_store.remove(settings)  # a model folder is passed around, and must hold no crops
             _write_graphs(model, settings)
     return metrics or {}
@@ -159,7 +160,9 @@ def _provenance(sets: list[EarSet], ears: pd.DataFrame, inherited: list[Provenan
     return provenance
 
 
-def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, metrics: dict[str, float]) -> ModelFolder:
+def _save(
+    net: Recogniser, settings: TrainSettings, provenance: Provenance, searches: list[Search], metrics: dict[str, float]
+) -> ModelFolder:
     """Write the model folder: the weights, the config, the aligner, the provenance and the metrics."""
     out = settings.out
     for graph in out.glob("*.onnx"):
@@ -171,7 +174,9 @@ def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, metr
         for name in (CONFIG, WEIGHTS, "crop.onnx"):
             shutil.copyfile(aligner / name, out / "aligner" / name)
     Location(out).write("validation.json", json.dumps(metrics, indent=2).encode() + b"\n")
-    recipe = settings.model_dump(mode="json", exclude={"inputs", "defaults", "names", "out", "aligner", "side"})
+    recipe = settings.model_dump(
+        mode="json", exclude={"inputs", "defaults", "names", "without", "out", "aligner", "side"}
+    )
     recipe |= {name: Path(recipe[name]).name for name in ("init", "teacher") if recipe[name]}  # no local paths
     config = {
         "kind": "recogniser",
@@ -179,6 +184,7 @@ def _save(net: Recogniser, settings: TrainSettings, provenance: Provenance, metr
         "aligned": settings.aligned,
         "padding": settings.padding,
         "recipe": recipe,
+        "without": [search._asdict() for search in searches],
     }
     return save_model(net, config, out, half=settings.half)
 

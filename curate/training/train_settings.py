@@ -22,7 +22,8 @@ class TrainSettings(Settings):
 
     help_groups = {
         "ears and classes": (
-            "final names min_photos classes balance most_per_class full_width validation_subjects validation_per_class "
+            "final names without min_photos classes balance most_per_class full_width validation_subjects "
+            "validation_per_class"
         ),
         "the network": (
             "backbone size init freeze freeze_statistics pooling depth cell_width embedding one_way feature_layer "
@@ -49,6 +50,8 @@ class TrainSettings(Settings):
     """Of a run, use only the ears of the final release."""
     names: tuple[str, ...] = ()
     """INPUT=FILE: the names of an input's subjects, so that one person in several inputs is one class. Repeatable."""
+    without: tuple[str, ...] = ()
+    """NAME=DIR: leave out everyone who may be in that set, found by their ears. The model records it. Repeatable."""
     min_photos: int = Field(1, ge=1)
     """Leave a subject with ears in fewer photos out of the classes."""
     teacher: str | None = None

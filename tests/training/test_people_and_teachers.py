@@ -8,10 +8,13 @@ import torch
 from safetensors.torch import load_file
 from torch.utils.data import default_collate
 
+from curate import find_ears
 from curate.curation.geometry import resize
 from curate.ear_sets.name_files import read_names
+from curate.ear_sets.resolving import open_set
 from curate.errors import InputError
 from curate.evaluation.ear_model import EarModel
+from curate.evaluation.provenance import Provenance
 from curate.nets.recognisers.architecture import Architecture
 from curate.nets.recognisers.initial_weights import start_from
 from curate.nets.recognisers.network import Recogniser
@@ -60,6 +63,35 @@ def test_a_runs_test_people_are_left_out_of_the_other_inputs(finished, tmp_path)
     printed = curate("train", finished, others, *TINY, *ALL_TAUGHT, "--steps", 1, "--out", tmp_path / "model")
     assert "left out: 1 person who is in an input's test split" in printed
     assert "in 7 classes" in printed
+
+
+def test_a_benchmarks_people_are_found_by_their_ears_and_left_out(data, tmp_path):
+    """Three of twelve people are also in the benchmark, under other labels and in other photos."""
+    for number, person in enumerate(sorted(data.glob("london/*/"))[-18:]):
+        places = {"neutral": f"train/t{number}"} if number < 12 else {}
+        places |= {"smiling": f"benchmark/b{number}"} if number >= 9 else {}
+        for mood, place in places.items():
+            for photo in person.glob(f"{mood}_*_profile.jpg"):
+                save(find_ears(photo, search_size=256, rejected=True)[0].crop, tmp_path / place / f"{photo.stem}.png")
+    benchmark = f"bench={tmp_path}/benchmark"
+
+    def searches(name, *options):
+        printed = curate("train", tmp_path / "train", *TINY, "--steps", 1, *options, "--out", tmp_path / name)
+        return printed, json.loads((tmp_path / name / "config.json").read_text())["without"]
+
+    printed, (search,) = searches("first", "--without", benchmark)
+    assert 3 <= search["left_out"] <= 6
+    assert f"left out: {search['left_out']} people who may be in bench" in printed
+    shared = open_set(str(tmp_path / "train"), "all").table.query("subject in ['t9', 't10', 't11']")
+    assert Provenance.read(tmp_path / "first").shared_with([], shared, np.zeros(0, np.uint64)) == []
+    assert "cross-dataset: a search" in curate("verify", tmp_path / "first", "--dataset", benchmark, "--no-report")
+    assert str(tmp_path) not in (tmp_path / "first/config.json").read_text()
+
+    assert searches("unsearched", "--init", tmp_path / "first")[1] == []
+    assert searches("further", "--init", tmp_path / "first", "--without", benchmark)[1] == [search]
+    printed, recorded = searches("taught", "--teacher", tmp_path / "unsearched", "--without", benchmark)
+    assert "unsearched may have learned people of bench" in printed
+    assert recorded == []
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,9 @@ from curate.training.train_settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
-_ARCHITECTURE_SETTINGS = ("backbone", "pooling", "depth", "cell_width", "embedding", "one_way")
-_BACKBONE_SPECIFIC_SETTINGS = ("size", "freeze", "pooling", "depth", "cell_width", "embedding", "one_way")
+_HEAD_SETTINGS = ("pooling", "depth", "cell_width", "embedding", "one_way")
+_ARCHITECTURE_SETTINGS = ("backbone", *_HEAD_SETTINGS)
+_BACKBONE_SPECIFIC_SETTINGS = ("size", "freeze", "layer_decay", *_HEAD_SETTINGS)
 _EPOCHS_FROM_IMAGENET = 14
 _LEARNING_RATE_FROM_SCRATCH = 1e-3
 _MAX_BATCH_SIZE = 256
