@@ -30,12 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _test_set(inputs: Sequence[str]) -> str:
-    """Return what to verify on: the first input that is a run with test subjects, or else a placeholder."""
+    """Return what to verify on: the first input that is a run with test ears, or else a placeholder."""
     from curate.ear_sets.resolving import name_and_place
     from curate.runs.run import INFO, Run
 
     for name, place in map(name_and_place, inputs):
-        if (Path(place) / INFO).is_file() and Run(place).decided().selection.get("eligible_test_subjects"):
+        if (Path(place) / INFO).is_file() and len(Run(place).ears(["kept", "split"]).query("kept and split == 'test'")):
             return shlex.quote(f"{name or 'test'}={place}")
     return "NAME=DIR"
 

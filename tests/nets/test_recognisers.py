@@ -107,7 +107,8 @@ def test_the_full_size_networks_take_training_steps(recipe, width):
 
 def test_the_learning_rate_decays_from_the_last_block_to_the_first():
     rates = {"layer_decay": 0.5, "head_rate": 3, "weight_decay": 0.05}
-    settings = TrainSettings(inputs="unused", backbone="test_vit", size="64x32", depth=3, one_way=True, **rates)
+    network = {"backbone": "test_vit", "size": "64x32", "pooling": "grid", "depth": 3, "one_way": True}
+    settings = TrainSettings(inputs="unused", **network, **rates)
     objective = IdentityObjective(Recogniser(settings.architecture), 3, settings)
     groups = torch.optim.AdamW(objective.parameter_groups(8), weight_decay=0.05).param_groups
     found = {parameter: (group["lr"], group["weight_decay"]) for group in groups for parameter in group["params"]}
@@ -127,7 +128,7 @@ def test_the_learning_rate_decays_from_the_last_block_to_the_first():
 
 
 def test_stochastic_depth_grows_with_the_blocks_and_is_only_for_vits():
-    vit = Recogniser(Architecture("test_vit", (64, 32), depth=3))
+    vit = Recogniser(Architecture("test_vit", (64, 32), pooling="grid", depth=3))
     vit.drop_paths(0.3)
     assert [block.drop_path2.drop_prob for block in vit.net.body.blocks] == pytest.approx([0, 0.1, 0.2])
     with pytest.raises(InputError, match="is for ViTs"):
@@ -135,7 +136,7 @@ def test_stochastic_depth_grows_with_the_blocks_and_is_only_for_vits():
 
 
 def test_only_the_lowest_depthwise_variances_are_raised():
-    net = Recogniser(Architecture("mobilenetv4_conv_small", (64, 32), depth=4))
+    net = Recogniser(Architecture("mobilenetv4_conv_small", (64, 32), pooling="grid", depth=5))
     variances = net.get_buffer("net.body.blocks.2.0.dw_mid.bn.running_var")
     variances[:3] = torch.tensor([1e-9, 0.5, 7])
     assert net.floor_variances()

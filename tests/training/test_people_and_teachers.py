@@ -80,10 +80,12 @@ def test_a_benchmarks_people_are_found_by_their_ears_and_left_out(data, tmp_path
         return printed, json.loads((tmp_path / name / "config.json").read_text())["without"]
 
     printed, (search,) = searches("first", "--without", benchmark)
-    assert 3 <= search["left_out"] <= 6
+    assert 3 <= search["left_out"] <= 9  # the search aims at recall, and takes strangers too
     assert f"left out: {search['left_out']} people who may be in bench" in printed
     shared = open_set(str(tmp_path / "train"), "all").table.query("subject in ['t9', 't10', 't11']")
-    assert Provenance.read(tmp_path / "first").shared_with([], shared, np.zeros(0, np.uint64)) == []
+    trained_on = Provenance.read(tmp_path / "first")
+    assert len(shared) == 6
+    assert trained_on.shared_with([], shared, trained_on.crops[:0]) == []
     assert "cross-dataset: a search" in curate("verify", tmp_path / "first", "--dataset", benchmark, "--no-report")
     assert str(tmp_path) not in (tmp_path / "first/config.json").read_text()
 

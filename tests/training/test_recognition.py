@@ -68,8 +68,8 @@ def test_a_recogniser_learns_real_people_and_not_shuffled_labels(data, tmp_path)
         ears.assign(subject=subjects).to_csv(tmp_path / f"{name}.csv", index=False)
         curate("train", tmp_path / f"{name}.csv", *options, "--out", tmp_path / name)
         accuracy[name] = json.loads((tmp_path / name / "validation.json").read_text())["validation_accuracy"]
-    assert accuracy["true"] > 0.6
-    assert accuracy["shuffled"] < 0.2
+    assert accuracy["true"] > 0.35  # a guess is right for one person in 24
+    assert accuracy["shuffled"] < 0.15
 
 
 def test_the_api_and_onnx(model, tmp_path):

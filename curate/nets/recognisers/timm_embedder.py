@@ -29,7 +29,7 @@ class TimmEmbedder(nn.Module):
             self.body = _backbone(architecture, pretrained).eval()
             with torch.no_grad():
                 _, channels, cells = self._cells(torch.zeros(1, 3, *architecture.size)).shape
-        except (RuntimeError, OSError, AssertionError, ValueError, AttributeError) as error:
+        except (RuntimeError, OSError, AssertionError, ValueError, AttributeError, IndexError) as error:
             raise InputError(
                 f"cannot make the timm backbone {architecture.backbone} with these settings: "
                 f"{str(error).splitlines()[0]}"
