@@ -76,7 +76,7 @@ class RecogniserObjective(Objective):
         """
         embedder, settings = self.net.net, self.settings
         if isinstance(embedder, TimmEmbedder):
-            undecayed = getattr(embedder.body, "no_weight_decay", set)()
+            undecayed: set[str] = getattr(embedder.body, "no_weight_decay", set)()
             backbone = param_groups_layer_decay(
                 embedder.body, settings.weight_decay, undecayed, layer_decay=settings.layer_decay
             )
