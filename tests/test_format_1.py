@@ -35,6 +35,7 @@ def test_the_run_exports_its_release_and_is_left_as_it_was(old_run, tmp_path):
         pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "release" / name)[stored.columns], stored)
     assert "Wrote 20 ears" in curate("export", old_run, "--format", "imagefolder", "--out", tmp_path / "crops")
     (old_run / "released.parquet").unlink()
+    shutil.rmtree(old_run / "exported")
     assert files_of(old_run) | {".lock": b""} == files_of(STORED / "run") | {".lock": b""}
 
 
@@ -59,7 +60,7 @@ def test_it_gains_quality_from_its_crops_and_keeps_its_rules_decisions_and_exclu
     assert "--identity" in curate("build", "--out", old_run, "--filter-only", "--workers", 1)
     assert_same_ears(old_run, STORED / "run")
     assert info_of(old_run)["rules"].items() >= info_of(STORED / "run")["rules"].items()
-    assert info_of(old_run)["format_version"] == 2
+    assert info_of(old_run)["format_version"] == 3
     assert (old_run / "decisions.csv").read_bytes() == (STORED / "run/decisions.csv").read_bytes()
 
     listed = [item for path in STORED.glob("release/automatic/*.csv") for item in ("--annotations", path)]

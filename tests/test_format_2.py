@@ -44,6 +44,7 @@ def test_the_run_gives_its_second_release_again(old_run, tmp_path):
     again, stored = files_of(tmp_path / "again"), files_of(STORED / "release-2")
     lists = [name for name in stored if name.endswith(".csv")]
     assert len(lists) == 12
+    again["changes.csv"] = again["changes.csv"].replace(b",earlier_ear_id", b"").replace(b",\n", b"\n")
     assert {name: again[name] for name in lists} == {name: stored[name] for name in lists}
 
 
@@ -58,6 +59,23 @@ def test_a_new_build_keeps_its_rules_decisions_exclusions_and_places(old_run, ol
     assert ears_of(old_run).quality.isna().equals(ears_of(old_run).reason == "excluded")
     printed = curate("export", old_run, "--since", STORED / "release-2", "--out", tmp_path / "next")
     assert "No ear differs" in printed or "ears added: 0; removed: 0;" in printed
+
+
+def test_its_removals_places_and_decisions_outlive_the_names_that_they_were_made_on(old_run, old_photos, tmp_path):
+    for folder in sorted(old_photos.iterdir()):
+        folder.rename(folder.with_name(f"new {folder.name}"))
+    curate("build", "--out", old_run, "--root", old_photos, "--accept-missing", "--workers", 1)
+    ears, stored = (ears_of(run).sort_values(["folder", "file_img", "x"]) for run in (old_run, STORED / "run"))
+    assert ears[VERDICTS[1:]].fillna("").to_numpy().tolist() == stored[VERDICTS[1:]].fillna("").to_numpy().tolist()
+    printed = curate("export", old_run, "--since", STORED / "release-2", "--out", tmp_path / "next")
+    assert "ears added: 0; removed: 0; changed: 27." in printed
+
+
+def test_its_second_release_keeps_the_removed_out_of_a_new_run(old_photos, tmp_path):
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--workers", 1)
+    curate("export", tmp_path / "new", "--since", STORED / "release-2", "--out", tmp_path / "next")
+    columns = ["folder", "file_img", "split", "excluded"]
+    pd.testing.assert_frame_equal(images_of(tmp_path / "new")[columns], images_of(STORED / "run")[columns])
 
 
 def test_the_release_rebuilds_and_can_be_verified(old_photos, tmp_path):

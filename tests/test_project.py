@@ -56,6 +56,7 @@ def test_every_recipe_is_valid(path):
         assert validate(ExportSettings, recipe | {"run": "unused", "out": "unused"}).licence == "CC-BY-NC-4.0"
     elif "source" in recipe:
         cleaning = dict.fromkeys(["ownership", "duplicates", "identity"], path.stem != "vggface-ear")
+        cleaning |= {"min_train_ears": 250, "min_test_ears": 150} if path.stem == "vggface-ear" else {}
         assert validate(BuildSettings, recipe).rules == BuildSettings(**cleaning).rules
     else:
         settings = with_default_recipe(validate(TrainSettings, recipe | {"inputs": ["unused"]}))

@@ -2,23 +2,26 @@
 
 `decide` first works out every verdict in memory, so that bad input changes nothing. Then it erases the pixels of
 excluded photos, and writes the tables and the report. The record is marked complete last, so that work which was
-interrupted is done again when the run is next opened.
+interrupted is done again when the run is next opened. `draft` shows the same result without changing the run.
 """
 
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from curate.cleaning import selection, splits
+from curate.cleaning.catalogue.loading import load_catalogue, load_released, store_catalogue
 from curate.cleaning.decisions import decision_file
 from curate.cleaning.decisions.matching import match_decisions
 from curate.cleaning.evidence import NO_DECISIONS, Evidence
-from curate.cleaning.exclusions import erasing, exclusion_file
+from curate.cleaning.exclusions import erasing, exclusion_file, receipt
 from curate.cleaning.exclusions.exclusion_list import ExclusionList
+from curate.cleaning.exclusions.removals import Removals
 from curate.cleaning.funnel import count_funnel
 from curate.cleaning.identity import same_person_file, scoring_a_run
 from curate.cleaning.identity.ear_scores import STRANGER_LOG_LIKELIHOOD_RATIO
@@ -32,23 +35,36 @@ from curate.errors import InputError
 from curate.files.text import counted
 from curate.parallel import MapTasks
 from curate.reports.build_report import CleaningResults, write_report
-from curate.runs import attributes, embeddings, schema, tables
+from curate.runs import attributes, catalogue, embeddings, released, schema, tables
+from curate.runs.catalogue import Catalogue
+from curate.runs.draft import Draft
 from curate.runs.embeddings import Embeddings
 from curate.runs.record import DecidedRecord, EditedFileDigests, Lookalike, RunRecord, Selection, State
 from curate.runs.released import Released
 from curate.runs.run import EARS, IMAGES, UNMATCHED, Run
+from curate.runs.settings import Rules
 
 log = logging.getLogger(__name__)
 
 _PHOTO_COLUMNS = [
     *("split", "source_split", "folder", "file_img", "status", "width", "height", "bytes", "detections", "faces"),
-    *("gender", *FACE, "copy_group", "copy_elsewhere", "excluded"),
+    *("gender", *FACE, "copy_group", "copy_elsewhere", "excluded", "released_elsewhere"),
 ]
 _EAR_COLUMNS = [
     *("ear_id", "folder", "file_img", "photo", *BOX, "height", "width", "ratio", "mask_per"),
     *("ear_nonear", "model_side", "side_score", "score", "angle", *HEAD, *schema.FROM_EMBEDDINGS.names),
 ]
-_DECIDED_PHOTO_COLUMNS = ["split", "excluded", "gender"]
+_DECIDED_PHOTO_COLUMNS = ["split", "excluded", "released_elsewhere", "gender"]
+
+
+@dataclass(frozen=True)
+class Pending:
+    """What a command adds to a run. It is written with the verdicts, so a refusal leaves none of it behind."""
+
+    to_exclude: Sequence[str] = ()  # new lines for the exclusion list
+    attributes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    released: Released | None = None  # in place of what the run has released
+    catalogue: Catalogue | None = None  # in place of the run's
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,8 @@ class _Judgement:
     photos: pd.DataFrame
     ears: pd.DataFrame
     exclusions: ExclusionList
+    removals: Removals
+    released: Released
     selection: Selection
     evidence: Evidence
     unmatched_decisions: pd.DataFrame
@@ -74,42 +92,56 @@ class _Judgement:
 def decide(
     run: Run,
     record: RunRecord,
-    to_exclude: Sequence[str] = (),
+    pending: Pending | None = None,
     splits_before: pd.DataFrame | None = None,
     loaded_embeddings: Embeddings | None = None,
     map_tasks: MapTasks = map,
 ) -> DecidedRecord:
     """Rewrite the run's verdicts and report under `record.rules`, and return its new record.
 
-    The caller must hold the run's lock. Bad input is refused before the first write. `to_exclude` has new lines for the
-    exclusion list. `splits_before` is what moves between splits are reported against, by default the stored table.
-    `loaded_embeddings` saves reading the embeddings again.
+    The caller must hold the run's lock. Bad input is refused before the first write. `splits_before` is what moves
+    between splits are reported against, by default the stored table. `loaded_embeddings` saves reading them again.
     """
-    applied = digests_of_edited_files(run)
-    judgement = _judge(run, record, to_exclude, loaded_embeddings, map_tasks)
+    pending, applied = pending or Pending(), digests_of_edited_files(run)
+    judgement = _judge(run, record, pending, loaded_embeddings, map_tasks)
     _log_moves(judgement.photos_before if splits_before is None else splits_before, judgement.photos)
 
-    if to_exclude:
-        exclusion_file.add(run, to_exclude)
-        applied = applied._replace(exclusions=digests_of_edited_files(run).exclusions)
-    if digests_of_edited_files(run).same_person == applied.same_person:  # else someone has just saved it
-        same_person_file.write(run, judgement.pairs)
-        applied = applied._replace(same_person=digests_of_edited_files(run).same_person)
+    lookalikes_before = record.lookalikes or []
     if judgement.newly_excluded.any():
         record = record.replace(lookalikes=None)  # so that identity is measured again after a kill, too
-    to_erase = erasing.paths_by_shard(run, judgement.photos, judgement.exclusions)
-    record = judgement.exclusions.remember(run, record, judgement.photos)
+    to_erase = erasing.paths_by_shard(run, judgement.photos, judgement.removals)
     record = record.replace(state=State.DECIDING, erased_shards=sorted(to_erase))
+    run.write_record(record)
+    receipt.issue(run, judgement.removals, judgement.released, judgement.photos, lookalikes_before)
+    applied = _write_inputs(run, judgement, pending, applied)
+    record = judgement.exclusions.stored_in(record)
     run.write_record(record)
     erasing.erase_from_shards(run, to_erase)
     if judgement.newly_excluded.any():
         erasing.erase_review_leftovers(run)
-    _write_tables(run, judgement)
+    _write_tables(run, judgement, into=run)
 
     decided = _decided_record(record, judgement, applied)
     write_report(run, decided, judgement.ears, judgement.photos, _findings(decided, judgement))
     run.write_record(decided)
     return decided
+
+
+def draft(run: Run, pending: Pending, scratch: Path) -> Draft:
+    """Return the run as `decide` would leave it, and change nothing in it. The draft's files go into `scratch`."""
+    record, changed = run.decided(), Run(scratch)
+    judgement = _judge(run, record, pending, None, map)
+    _write_tables(run, judgement, into=changed)
+    changed.write(released.FILE, judgement.released.as_bytes())
+    store_catalogue(changed, judgement.removals.catalogue)
+    changed.write_record(_decided_record(judgement.exclusions.stored_in(record), judgement, record.applied))
+    return Draft(run, changed)
+
+
+def find_removals(run: Run, known: Catalogue, exclusions: ExclusionList) -> Removals:
+    """Return the people and pictures that the list removes, with those whom `same_person.csv` joins to them."""
+    joined = joined_names(same_person_file.written(run, known.photos.subject))
+    return Removals.find(known, exclusions.understood, joined)
 
 
 def digests_of_edited_files(run: Run) -> EditedFileDigests:
@@ -124,28 +156,21 @@ def digests_of_edited_files(run: Run) -> EditedFileDigests:
 
 
 def _judge(
-    run: Run, record: RunRecord, to_exclude: Sequence[str], loaded_embeddings: Embeddings | None, map_tasks: MapTasks
+    run: Run, record: RunRecord, pending: Pending, loaded_embeddings: Embeddings | None, map_tasks: MapTasks
 ) -> _Judgement:
     """Return the splits, exclusions, identity scores, verdicts and selection of a run, without writing anything."""
     lines = decision_file.read(run)
-    columns = list(_PHOTO_COLUMNS)  # the hashes are large, and read only where they are needed
-    if len(lines):
-        columns.append("perceptual_hash")
-    if to_exclude or record.exclusions or run.exists(exclusion_file.FILE):
-        columns.append("content_hash")
-    stored = run.frame(IMAGES, columns)
-
-    exclusions = ExclusionList.read(run, record, stored, to_exclude)
-    released = Released.read(run)
-    photos = stored.assign(
-        split=splits.assign_splits(stored, record.rules, released.splits), excluded=exclusions.excluded(stored)
-    )
-    subject_attributes = attributes.with_genders(run, photos)
+    stored = run.frame(IMAGES, [*_PHOTO_COLUMNS, "perceptual_hash"] if len(lines) else _PHOTO_COLUMNS)
+    known = pending.catalogue or (load_catalogue(run) if _needs_catalogue(run, record, pending, stored) else None)
+    known = known or Catalogue.empty()
+    exclusions = ExclusionList.read(run, record, known.photos, pending.to_exclude)
+    removals = find_removals(run, known, exclusions)
+    last_release = pending.released or load_released(run, known)
+    photos = _with_splits_and_exclusions(run, stored, record.rules, removals, last_release)
+    subject_attributes = attributes.with_genders(run, photos, pending.attributes)
     photos["gender"] = photos.folder.map(subject_attributes.gender).astype("str")
     if (_was_excluded(stored) & ~photos.excluded).any():
-        raise InputError(
-            f"lines have left {exclusion_file.FILE} in {run}; run the whole curate build again to restore their crops"
-        )
+        raise _no_longer_excluded(run)
 
     ears = run.frame(EARS, _EAR_COLUMNS)
     lookalikes = record.lookalikes
@@ -155,24 +180,59 @@ def _judge(
         )
         ears["quality"], ears["identity_score"] = measured.quality, measured.scores
         lookalikes = measured.lookalikes
+        if (ears.quality.isna() & ~photos.excluded.to_numpy()[ears.photo]).any():
+            raise _no_longer_excluded(run)
     homes = home_splits(photos)
     pairs = same_person_file.listed(run, lookalikes or [], homes)
-    held_back = subjects_held_back(pairs.lines, homes, record.rules.identity, released.subjects)
+    # A released subject whose photos are gone still holds their split against the same person's other names.
+    gone = pd.Series(last_release.splits, dtype="str").drop(homes.index, errors="ignore")
+    held_back = subjects_held_back(pairs.lines, pd.concat([homes, gone]), record.rules.identity, last_release.subjects)
 
     standing, unmatched = match_decisions(lines, ears, photos) if len(lines) else (NO_DECISIONS, lines)
-    evidence = Evidence.of_run(record, ears, photos, released, held_back, standing)
+    evidence = Evidence.of_run(record, ears, photos, last_release, held_back, standing)
     verdicts = verdict_columns(evidence)
     verdicts["split"] = photos.split.astype("category").take(ears.photo).array
     first_names = joined_names(pairs.lines, homes.dropna().index)
     verdicts["same_as"] = _same_as(photos.folder, first_names).take(ears.photo).array
     ears = pd.concat([ears, verdicts], axis=1)
     joined_within_split = {name: first for name, first in first_names.items() if name not in held_back}
-    last = LastRelease.of(released, joined_within_split)
+    last = LastRelease.of(last_release, joined_within_split)
     ears["selected"], chosen = _select(
         ears.assign(was_final=evidence.released.was_final), subject_attributes, record, last
     )
     before = stored[["folder", *_DECIDED_PHOTO_COLUMNS]]
-    return _Judgement(before, photos, ears, exclusions, chosen, evidence, unmatched, lookalikes, pairs)
+    return _Judgement(
+        before, photos, ears, exclusions, removals, last_release, chosen, evidence, unmatched, lookalikes, pairs
+    )
+
+
+def _needs_catalogue(run: Run, record: RunRecord, pending: Pending, stored: pd.DataFrame) -> bool:
+    """Return whether the run has exclusions, releases or splits to draw. Without them its catalogue is not read."""
+    has_exclusions = bool(pending.to_exclude or record.exclusions or exclusion_file.read(run))
+    was_excluded = bool(_was_excluded(stored).any() or record.erased_shards)
+    return has_exclusions or was_excluded or run.exists(released.FILE) or bool(stored.source_split.isna().any())
+
+
+def _with_splits_and_exclusions(
+    run: Run, stored: pd.DataFrame, rules: Rules, removals: Removals, last_release: Released
+) -> pd.DataFrame:
+    """Return the table of photos with its new `split`, `excluded` and `released_elsewhere`."""
+    known, photos = removals.catalogue, stored.assign(excluded=False, picture=-1)
+    if removals.understood or len(last_release.lines):
+        named = run.frame(IMAGES, ["folder", "file_img", "content_hash"])
+        photos = stored.assign(excluded=removals.covers(named), picture=known.pictures_of(named.content_hash))
+    released_pictures = splits.released_pictures(last_release, known)
+    released_splits = splits.splits_by_pictures(photos, released_pictures) | last_release.splits
+    photos["split"] = splits.assign_splits(photos, rules, released_splits, known.first_names)
+    photos["released_elsewhere"] = splits.is_released_elsewhere(photos, released_pictures)
+    return photos.drop(columns="picture")
+
+
+def _no_longer_excluded(run: Run) -> InputError:
+    return InputError(
+        f"{exclusion_file.FILE} and {same_person_file.FILE} in {run} no longer remove some erased photos; "
+        "run the whole curate build again to restore their crops"
+    )
 
 
 def _same_as(subjects: pd.Series, first_names: dict[str, str]) -> pd.Series:
@@ -207,18 +267,43 @@ def _log_moves(before: pd.DataFrame, photos: pd.DataFrame) -> None:
     for split, count in splits.moved_subjects(before, photos).split.value_counts().items():
         verb = "moves" if count == 1 else "move"
         log.warning(f"{counted(count, 'subject')} {verb} to the {split} split")
+    if len(held := photos.folder[photos.source_split.notna() & (photos.split != photos.source_split)].unique()):
+        log.warning(
+            f"a release holds {counted(len(held), 'subject')} in another split than the source gives, such as "
+            f"{held[0]}; --forget-releases follows the source"
+        )
 
 
-def _write_tables(run: Run, judgement: _Judgement) -> None:
-    """Write the decided columns of both tables, and the list of decisions that fit no ear."""
+def _write_inputs(run: Run, judgement: _Judgement, pending: Pending, applied: EditedFileDigests) -> EditedFileDigests:
+    """Write what the command adds to the run, and the list of pairs. Return `applied`, updated for these files."""
+    removals = judgement.removals
+    has_changed = pending.catalogue or not removals.catalogue.photos.removal.equals(removals.before.photos.removal)
+    if len(removals.catalogue.photos) and (has_changed or not run.exists(catalogue.FILE)):
+        store_catalogue(run, removals.catalogue)
+    if pending.released:
+        run.write(released.FILE, pending.released.as_bytes())
+    if pending.to_exclude:
+        exclusion_file.add(run, pending.to_exclude)
+        applied = applied._replace(exclusions=digests_of_edited_files(run).exclusions)
+    if not pending.attributes.empty:
+        attributes.add(run, pending.attributes)
+        applied = applied._replace(attributes=digests_of_edited_files(run).attributes)
+    if digests_of_edited_files(run).same_person == applied.same_person:  # else someone has just saved it
+        same_person_file.write(run, judgement.pairs)
+        applied = applied._replace(same_person=digests_of_edited_files(run).same_person)
+    return applied
+
+
+def _write_tables(run: Run, judgement: _Judgement, into: Run) -> None:
+    """Write the run's two tables with their decided columns, and the list of decisions that fit no ear."""
     decided_ear_columns = ["split", *schema.FROM_EMBEDDINGS.names, *schema.VERDICTS.names]
-    tables.replace_columns(run, EARS, judgement.ears[decided_ear_columns])
+    tables.replace_columns(run, EARS, judgement.ears[decided_ear_columns], into)
     if not judgement.photos_before[_DECIDED_PHOTO_COLUMNS].equals(judgement.photos[_DECIDED_PHOTO_COLUMNS]):
-        tables.replace_columns(run, IMAGES, judgement.photos[_DECIDED_PHOTO_COLUMNS])
+        tables.replace_columns(run, IMAGES, judgement.photos[_DECIDED_PHOTO_COLUMNS], into)
     if len(judgement.unmatched_decisions):
-        run.write(UNMATCHED, decision_file.as_csv(judgement.unmatched_decisions))
-    elif run.exists(UNMATCHED):
-        run.fs.rm_file(run.join(UNMATCHED))
+        into.write(UNMATCHED, decision_file.as_csv(judgement.unmatched_decisions))
+    elif into.exists(UNMATCHED):
+        into.fs.rm_file(into.join(UNMATCHED))
 
 
 def _findings(record: DecidedRecord, judgement: _Judgement) -> CleaningResults:
@@ -243,7 +328,7 @@ def _decided_record(record: RunRecord, judgement: _Judgement, applied: EditedFil
         "selection": judgement.selection,
         "unmatched_decisions": len(judgement.unmatched_decisions),
         "unmatched_exclusions": judgement.exclusions.unmatched,
-        "nearest_names": judgement.exclusions.nearest_names(judgement.photos),
+        "nearest_names": judgement.exclusions.nearest_names,
         "unmatched_same_person": judgement.pairs.unknown_names,
         "lookalikes": judgement.lookalikes,
         "format_version": schema.FORMAT_VERSION,

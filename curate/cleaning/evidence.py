@@ -57,7 +57,8 @@ class Evidence:
     def of_one_photo(cls, rules: Rules, ears: pd.DataFrame, width: int, height: int) -> Self:
         """Return the evidence on the measured ears of a photo that is in no run, and so has no copies or subject."""
         unknown = dict.fromkeys([*FACE, "copy_group"], np.nan)
-        photo = {"width": width, "height": height, "split": "train", "excluded": False, "copy_elsewhere": False}
+        flags = dict.fromkeys(["excluded", "copy_elsewhere", "released_elsewhere"], False)
+        photo = {"width": width, "height": height, "split": "train"} | flags
         return cls(
             rules=rules.model_copy(update={"duplicates": False}),
             ears=ears.assign(photo=0),

@@ -47,6 +47,10 @@ def is_on_another_head(evidence: Evidence) -> np.ndarray:
     return evidence.ownership.is_on_another_head
 
 
+def is_released_in_another_split(evidence: Evidence) -> np.ndarray:
+    return evidence.for_each_ear(evidence.photos.released_elsewhere)
+
+
 def is_in_a_worse_copy(evidence: Evidence) -> np.ndarray:
     """Return which ears are in a photo of which their subject has a better copy.
 
@@ -80,7 +84,8 @@ def is_in_conflict(evidence: Evidence) -> np.ndarray:
     released = where_filed(np.flatnonzero(in_conflict & evidence.released.is_released))
     was_in_one_place = (released.groupby("copy_group")[["split", "folder"]].transform("nunique") == 1).all(axis=1)
     decisions = evidence.decisions
-    keeps = decisions[(decisions.decision == "keep") & in_conflict[decisions.index]].sort_values("decided")
+    can_be_freed = in_conflict & ~is_released_in_another_split(evidence)
+    keeps = decisions[(decisions.decision == "keep") & can_be_freed[decisions.index]].sort_values("decided")
     freed = pd.concat([released[was_in_one_place], where_filed(keeps.index.to_numpy())])
     is_in_last_split = freed.split == freed.groupby("copy_group").split.transform("last")
     in_conflict[freed.index[is_in_last_split]] = False
@@ -119,6 +124,7 @@ RULES = (
     Rule("ratio", has_unlikely_ratio),
     Rule("quality", has_low_quality),
     Rule("owner", is_on_another_head),
+    Rule("other_split", is_released_in_another_split, yields_to_a_reviewer=False, applies_to_a_rebuild=True),
     Rule("duplicate", is_in_a_worse_copy),
     Rule("conflict", is_in_conflict, yields_to_a_reviewer=False),  # it weighs the reviewers' decisions itself
     Rule("identity", is_unlike_its_subject),

@@ -92,7 +92,11 @@ def select(
         selected[rows] = choice.chosen_ears()
         taken |= set(choice.chosen.index)
         record[split] = sorted(choice.chosen.index)  # type: ignore[literal-required]
-        record[f"eligible_{split}_subjects"] = len(choice.eligible)  # type: ignore[literal-required]
+        record[f"eligible_{split}_subjects"] = int(choice.eligible.has_enough.sum())  # type: ignore[literal-required]
+        if held := int((~choice.chosen.has_enough).sum()):
+            record.setdefault("held", {})[split] = held
+        if genders := choice.subjects_by_gender():
+            record.setdefault("genders", {})[split] = genders
         if rules.balance:
             record.setdefault("balanced", {})[split] = choice.subjects_by_group()
     if not taken:
@@ -135,6 +139,7 @@ class _SplitSelection:
         """Return a row for each subject who has a kept ear.
 
         `released_ears` counts their ears in the last final release, and `released_ears_kept` those that are still kept.
+        `has_enough` says whether they reach the minimums.
         `group` is their value of the attribute that is balanced, such as "f" for gender.
         """
         subjects = self._ears.groupby("folder").agg(
@@ -144,6 +149,7 @@ class _SplitSelection:
         return subjects.assign(
             released_ears=self._released_ears.reindex(subjects.index, fill_value=0),
             is_released=subjects.index.isin(self._released_ears.index),
+            has_enough=(subjects.ears >= self._limits.min_ears) & (subjects.photos >= self._limits.min_photos),
             gender=known.gender.fillna("") if "gender" in known else "",
             group=known[self._rules.balance] if self._rules.balance else "",
         )
@@ -156,11 +162,9 @@ class _SplitSelection:
 
     def _is_eligible(self, keep_released: bool) -> pd.Series:
         """Return which subjects may be chosen. With `keep_released`, a released subject need not reach the minimums."""
-        subjects, limits = self._subjects, self._limits
-        has_enough = (subjects.ears >= limits.min_ears) & (subjects.photos >= limits.min_photos)
-        if keep_released:
-            has_enough |= subjects.is_released
-        return has_enough & (subjects.group.notna() | self._is_exempt_from_balancing(subjects))
+        subjects = self._subjects
+        qualifies = subjects.has_enough | (subjects.is_released & keep_released)
+        return qualifies & (subjects.group.notna() | self._is_exempt_from_balancing(subjects))
 
     def _is_exempt_from_balancing(self, subjects: pd.DataFrame) -> pd.Series:
         """Return which subjects balancing cannot remove: the released ones, unless the balanced attribute is new."""
@@ -206,6 +210,12 @@ class _SplitSelection:
         """Return the number of chosen subjects in each group, with 0 for a group in which nobody is eligible."""
         groups = sorted(self._subjects.group.dropna().unique())
         return self.chosen.group.value_counts().reindex(groups, fill_value=0).to_dict()
+
+    def subjects_by_gender(self) -> dict[str, int]:
+        """Return the number of chosen subjects of each gender that the split has; nothing if no gender is known."""
+        genders = sorted(self._subjects.gender.unique())
+        counts = self.chosen.gender.value_counts().reindex(genders, fill_value=0)
+        return counts.rename({"": "unknown"}).to_dict() if any(genders) else {}
 
     def chosen_ears(self) -> np.ndarray:
         """Return which of the split's ears are chosen.

@@ -64,15 +64,21 @@ def about_the_selection(record: DecidedRecord) -> list[str]:
     for split in ("train", "val", "test"):
         if split not in selection:
             continue
+        held = selection.get("held", {}).get(split, 0)
         if eligible := selection[f"eligible_{split}_subjects"]:
-            subjects = f"{len(selection[split]):,} of the {counted(eligible, 'subject')}"
+            subjects = f"{len(selection[split]) - held:,} of the {counted(eligible, 'subject')}"
         else:
-            subjects = "empty; there is no subject"
+            subjects = "no subject" if held else "empty; there is no subject"
         line = f"Final {split} split: {subjects} with {minimums_in_words(record.rules, split)}"
-        if groups := selection.get("balanced", {}).get(split):
-            by_group = ", ".join(f"{count:,} {group}" for group, count in groups.items())
-            line += f"; by {record.rules.balance}: {by_group}"
+        if held:
+            line += f", and {held:,} with fewer whom the last release holds in place"
+        counts = {"gender": selection.get("genders", {}), record.rules.balance: selection.get("balanced", {})}
+        for attribute, by_split in counts.items():
+            if groups := by_split.get(split):
+                line += f"; by {attribute}: " + ", ".join(f"{count:,} {group}" for group, count in groups.items())
         lines.append(f"{line}.")
+    if selection.get("held"):
+        lines.append("If that release was only a trial, --forget-releases applies the minimums to everyone.")
     return lines
 
 

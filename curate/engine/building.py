@@ -3,17 +3,17 @@
 import itertools
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
-from curate.cleaning import gathering
-from curate.cleaning.deciding import decide
+from curate.cleaning import following, gathering
+from curate.cleaning.catalogue.loading import store_catalogue
+from curate.cleaning.deciding import Pending, decide
 from curate.cleaning.decisions import decision_file
 from curate.cleaning.duplicates import by_ear
 from curate.cleaning.exclusions import exclusion_file
-from curate.cleaning.exclusions.exclusion_list import ExclusionList
 from curate.cleaning.identity import same_person_file
 from curate.engine import measuring, missing_embeddings, source_changes
 from curate.engine.cluster.workers import Workers
@@ -28,9 +28,10 @@ from curate.inference.models import Boxes, ModelChoice
 from curate.inference.quality import shipped_digest
 from curate.parallel import MapTasks
 from curate.releases import rebuilding
-from curate.runs import attributes, embeddings, released, shards
+from curate.runs import attributes, catalogue, embeddings, released, shards
 from curate.runs.lock import locked
 from curate.runs.record import DecidedRecord, LastBuild, RunRecord, State
+from curate.runs.released import Released
 from curate.runs.run import IMAGES, INFO, Run
 from curate.runs.settings import Rules
 from curate.sources.photos import PhotoFile
@@ -60,37 +61,37 @@ def _filter_again(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) 
         for name in sorted(settings.model_fields_set & _MEASURING_OPTIONS):
             log.warning(f"--{name.replace('_', '-')} has no effect with --filter-only, which measures nothing")
         rules = remembered(settings, record).rules
-        is_embedded = record.embedder == shipped_digest()
-        if settings.attributes or settings.balance or settings.forget_releases or not is_embedded:
-            # These options write to the run or take hours, so bad input is refused first.
-            photos = run.frame(IMAGES, ["folder", "file_img"])
-            ExclusionList.read(run, record, photos, to_exclude)
-            described = attributes.read_given(settings.attributes, photos.folder)
+        folders = run.frame(IMAGES, ["folder"]).folder if settings.attributes else None
+        described = attributes.read_given(settings.attributes, folders)
+        if settings.balance:
             attributes.check_known(run, described, rules.balance)
-            attributes.add(run, described)
-        _keep_or_forget_releases(run, record, rules, settings.forget_releases)
-        if not is_embedded:
-            record = decide(run, record.replace(embedder=None))
+        pending = Pending(to_exclude, described, _forgotten_releases(run, record, rules, settings.forget_releases))
         photo_count = run.row_count(IMAGES)
         with workers_without_models(run, record, settings) as workers:
-            if is_embedded:
-                return decide(run, record.replace(rules=rules), to_exclude, map_tasks=workers.map_for(photo_count))
+            if record.embedder == shipped_digest():
+                return decide(run, record.replace(rules=rules), pending, map_tasks=workers.map_for(photo_count))
+            # Embedding may take hours, so bad input is refused and removals are applied first.
             check_models_can_run(workers.settings)
+            record = decide(run, record.replace(embedder=None), pending)
             missing_embeddings.embed_missing(workers, run.frame(IMAGES, ["shard"]).shard.unique().tolist())
             record = record.replace(rules=rules, embedder=shipped_digest(), lookalikes=None)
-            return _match_ears_and_decide(run, record, workers.map_for(photo_count), to_exclude)
+            return _match_ears_and_decide(run, record, workers.map_for(photo_count))
 
 
-def _keep_or_forget_releases(run: Run, earlier: RunRecord, rules: Rules, forget: bool) -> None:
-    """Forget the run's releases if asked to. Otherwise, warn if a new draw of the splits will skip their subjects."""
-    draws_anew = (rules.seed, rules.test_share) != (earlier.rules.seed, earlier.rules.test_share)
+def _forgotten_releases(run: Run, earlier: RunRecord, rules: Rules, forget: bool) -> Released | None:
+    """Return the run's releases without their places if asked to forget them, and otherwise None.
+
+    If they are kept, warn that a new draw of the splits will skip their subjects.
+    """
     if forget and run.exists(released.FILE):
-        released.Released.read(run).forgotten().write(run)
-    elif draws_anew and (subjects := released.Released.read(run).splits):
-        keep = "keeps" if len(subjects) == 1 else "keep"
+        return Released.read(run).forgotten()
+    draws_anew = (rules.seed, rules.test_share) != (earlier.rules.seed, earlier.rules.test_share)
+    if draws_anew and (subjects := Released.read(run).lines.query("ear_id != ''").folder.nunique()):
+        keep = "keeps" if subjects == 1 else "keep"
         log.warning(
-            f"{counted(len(subjects), 'released subject')} {keep} their split; --forget-releases draws them anew too"
+            f"{counted(subjects, 'released subject')} {keep} their split; --forget-releases draws them anew too"
         )
+    return None
 
 
 def workers_without_models(run: Run, record: RunRecord, settings: BuildSettings) -> Workers:
@@ -104,13 +105,14 @@ def _match_ears_and_decide(
     run: Run,
     record: RunRecord,
     map_tasks: MapTasks,
-    to_exclude: Sequence[str] = (),
     splits_before: pd.DataFrame | None = None,
+    of_best_copies: Collection[str] = (),
 ) -> DecidedRecord:
-    """Find copies by their ears and then apply the rules, reading every embedding once for both."""
+    """Find copies by their ears, update the catalogue, and apply the rules. Every embedding is read once for all."""
     all_embeddings = embeddings.read(run, map_tasks)
     by_ear.add_to_photos(run, all_embeddings, map_tasks)
-    return decide(run, record, to_exclude, splits_before, all_embeddings, map_tasks)
+    following.follow_the_photos(run, of_best_copies)
+    return decide(run, record, None, splits_before, all_embeddings, map_tasks)
 
 
 def _build_whole(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> DecidedRecord:
@@ -154,11 +156,14 @@ def _begin(run: Run, plan: Plan, to_exclude: Sequence[str]) -> RunRecord:
     run.remove_partials(except_for=decision_file.FILE)  # a review may be writing that now
     if plan.earlier is None:
         run.write_record(plan.record)  # first, or a kill would leave a folder that is not a run
+    if len(plan.removals.before.photos) and not run.exists(catalogue.FILE):  # its tables are about to be replaced
+        store_catalogue(run, plan.removals.before)
     exclusion_file.add(run, to_exclude)
     attributes.add(run, plan.attributes)
-    record = plan.exclusions.remember(run, plan.record)
+    record = plan.exclusions.stored_in(plan.record)
     run.write_record(record)
-    _keep_or_forget_releases(run, plan.earlier or record, record.rules, plan.settings.forget_releases)
+    if forgotten := _forgotten_releases(run, plan.earlier or record, record.rules, plan.settings.forget_releases):
+        run.write(released.FILE, forgotten.as_bytes())
     run.fs.makedirs(run.join(shards.FOLDER), exist_ok=True)
     return record
 
@@ -188,7 +193,7 @@ def _boxes(record: RunRecord) -> Boxes:
 
 def _measure(run: Run, plan: Plan, photos: Iterator[PhotoFile], workers: Workers) -> measuring.MeasuringResult:
     """Measure the shards that are not done, and add any embeddings that the others lack."""
-    done = measuring.DoneShards(run, plan.record.erased_shards, plan.exclusions.named)
+    done = measuring.DoneShards(run, plan.record.erased_shards, plan.removals.covers)
     with BuildProgress(plan.photos_to_do, plan.photos_measured_before) as progress:
         outcome = measuring.measure(workers, cut_shards(photos, workers.job), done, progress)
     missing_embeddings.embed_missing(workers, outcome.reused)
@@ -206,6 +211,7 @@ def _finish(
     """Gather the shards into the run's tables, apply the rules, and return the final record."""
     started = time.perf_counter()
     splits_before = run.frame(IMAGES, ["folder", "split"]).drop_duplicates() if plan.has_tables else None
+    of_best_copies = following.reviewed_in_best_copies(run)
     gathering.gather(run, outcome.names, tables, map_tasks)
     if plan.surveyed_files is None:
         source_changes.log_subjects(run.frame(IMAGES, ["folder"]), is_whole=not plan.settings.limit)
@@ -213,7 +219,7 @@ def _finish(
         shards.remove_all_but(run, outcome.names)
     if plan.release:
         same_person_file.start_with(run, plan.release.joined)
-    decided = _match_ears_and_decide(run, record, map_tasks, splits_before=splits_before)
+    decided = _match_ears_and_decide(run, record, map_tasks, splits_before, of_best_copies)
     measuring.remember_checked(run, outcome.names)
     last_build = LastBuild(
         photos_measured=outcome.measured,

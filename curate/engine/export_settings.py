@@ -14,7 +14,7 @@ class ExportSettings(ReleaseSettings):
     help_groups = {
         "what to write": "out format final aligned classes",
         "versions of a release": "since version replace",
-        "the card and the citation": "title authors licence source url doi date",
+        "the card and the citation": "title authors licence source url software_url doi date",
     }
 
     run: tuple[str, ...] = Field(min_length=1)

@@ -1,23 +1,32 @@
 """Export one or more runs."""
 
+import logging
+import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from curate.cleaning.deciding import Pending, decide, draft
 from curate.engine.export_settings import ExportSettings
-from curate.errors import CurateError, InputError
+from curate.errors import InputError
 from curate.exports import export_folder
 from curate.exports.coco import write_coco
 from curate.exports.contact_sheets import write_sheets
 from curate.exports.contents import RunPart
 from curate.exports.imagefolder import write_imagefolder
 from curate.exports.webdataset import write_webdataset
+from curate.files.location import printable
 from curate.files.spreadsheet import as_csv
-from curate.releases import combining, history, releasing
+from curate.releases import combining, history, recording, releasing
+from curate.releases.adopting import EarlierRelease, adoptions
 from curate.releases.release_folder import CHECKSUMS, ReleaseFolder, is_release
+from curate.runs.export_log import LoggedExport
 from curate.runs.run import EARS
+
+log = logging.getLogger(__name__)
 
 LEFT_OUT = "left_out.csv"
 
@@ -41,21 +50,43 @@ def export(settings: ExportSettings) -> tuple[int, dict[str, Any]]:
 
 
 def _write_release(parts: list[RunPart], settings: ExportSettings, since: ReleaseFolder | None, out: Path) -> int:
-    """Write a release, record it in each run's history, and return its number of ears."""
-    earlier = releasing.EarlierRelease(since, since.ears()) if since else None
-    parts = combining.combine(history.adopt(parts, earlier.folder, earlier.ears) if earlier else parts)
+    """Write a release, record it in each run's history, and return its number of ears.
+
+    The release is made from drafts of the runs that take something over from `since`. The runs themselves change only
+    once the release has passed every check.
+    """
+    earlier = EarlierRelease(since, since.ears()) if since else None
+    adopted = adoptions(parts, earlier) if earlier else []
+    pending = [adoption.pending for adoption in adopted] or [None] * len(parts)
     with export_folder.replacing(out) as staged:
-        _list_left_out(parts, staged)
-        written = releasing.write_release(parts, settings, earlier, staged)
+        drafts = [_drafted(part, changes, staged.parent) for part, changes in zip(parts, pending, strict=True)]
+        drafts = combining.combine(drafts)
+        _list_left_out(drafts, staged)
+        written = releasing.write_release(drafts, settings, earlier and earlier.with_ids_now(drafts, adopted), staged)
         is_other = is_release(out) and (out / CHECKSUMS).read_bytes() != (staged / CHECKSUMS).read_bytes()
         if is_other and not settings.replace:
             raise _would_replace(settings, "with other content")
-        _check_unchanged(parts)
-        del earlier
-        for part in parts:
-            history.remember(part, written.info, since.info if since else None, written.folds)
+        del earlier, adopted
+        logged = LoggedExport(path=printable(str(out)), format=settings.format, version=written.info.version)
+        with recording.all_locked(parts):
+            for part, drafted, changes in zip(parts, drafts, pending, strict=True):
+                with recording.if_writable(part.run):
+                    if changes:
+                        log.info(f"{part.run} takes over the splits, places and removals of {settings.since}")
+                        decide(part.run, part.record, changes)
+                    exported = replace(drafted, run=part.run)
+                    history.remember(exported, written.info, since.info if since else None, written.folds, written.date)
+                    recording.record(exported, logged)
     releasing.announce(written, settings)
     return written.ears
+
+
+def _drafted(part: RunPart, changes: Pending | None, scratch: Path) -> RunPart:
+    """Return the part as it will be after these changes. Its draft is kept in a new folder inside `scratch`."""
+    if changes is None:
+        return part
+    drafted = draft(part.run, changes, Path(tempfile.mkdtemp(dir=scratch)))
+    return replace(part, run=drafted, record=drafted.decided())
 
 
 def _write_other_format(parts: list[RunPart], settings: ExportSettings, out: Path) -> int:
@@ -63,26 +94,26 @@ def _write_other_format(parts: list[RunPart], settings: ExportSettings, out: Pat
     parts = combining.combine(parts)
     with export_folder.replacing(out) as staged:
         _list_left_out(parts, staged)
+        shown = None
         if settings.format == "coco":
             count = write_coco(parts, staged, settings.final)
         elif settings.format == "sheets":
-            count = write_sheets(parts, staged, settings.final, settings.aligned)
+            shown = write_sheets(parts, staged, settings.final, settings.aligned)
+            count = len(shown)
         else:
             write_crops = write_imagefolder if settings.format == "imagefolder" else write_webdataset
             count = write_crops(parts, staged, settings.final, settings.aligned, settings.classes)
-        _check_unchanged(parts)
+        logged = LoggedExport(path=printable(str(out)), format=settings.format)
+        with recording.all_locked(parts):
+            for part in parts:
+                with recording.if_writable(part.run):
+                    recording.record(part, logged, shown, settings.final)
     return count
 
 
 def _would_replace(settings: ExportSettings, detail: str) -> InputError:
     kind = "a final release" if (settings.out.expanduser() / "final").is_dir() else "a release"
     return InputError(f"{settings.out} holds {kind}, {detail}; choose another --out, or give --replace")
-
-
-def _check_unchanged(parts: Sequence[RunPart]) -> None:
-    for part in parts:
-        if part.run.record() != part.record:
-            raise CurateError(f"{part.run} changed during the export; run it again")
 
 
 def _list_left_out(parts: Sequence[RunPart], out: Path) -> None:

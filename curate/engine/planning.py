@@ -9,8 +9,12 @@ from importlib import metadata
 
 import pandas as pd
 
+from curate.cleaning.catalogue.loading import load_catalogue
+from curate.cleaning.deciding import find_removals
+from curate.cleaning.decisions import decision_file
 from curate.cleaning.exclusions import exclusion_file
 from curate.cleaning.exclusions.exclusion_list import ExclusionList
+from curate.cleaning.exclusions.removals import Removals
 from curate.engine import source_changes
 from curate.engine.remembering import earlier_reading, remembered
 from curate.engine.settings import BuildSettings
@@ -23,6 +27,7 @@ from curate.nets import detectron
 from curate.nets.runtimes.devices import torch_device
 from curate.releases.reading_lists import ListedEars, read_lists
 from curate.runs import attributes
+from curate.runs.catalogue import Catalogue
 from curate.runs.record import DecidedRecord, RecordedLayout, RunRecord, State
 from curate.runs.run import IMAGES, INFO, Run
 from curate.runs.schema import FORMAT_VERSION
@@ -46,6 +51,7 @@ class Plan:
     source: Source
     release: ListedEars | None
     exclusions: ExclusionList
+    removals: Removals  # as far as the catalogue of the earlier builds shows
     attributes: pd.DataFrame  # to add to those that the run has
     surveyed_files: int | None  # how many of the source's photos are regular files, if that is known yet
 
@@ -79,16 +85,25 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     # The first pass through an archive is the one that measures it, unless its names are needed sooner.
     needs_names = has_tables or bool(to_exclude or settings.attributes) or run.exists(exclusion_file.FILE)
     survey = source.survey(sizes=has_moved) if needs_names or not source.is_packed else None
-    if earlier and survey and has_tables:
-        _check_changes(run, earlier, survey, settings, has_moved)
     record = _new_record(earlier, settings, source).replace(doubtful_as_released=release.doubtful if release else [])
-    exclusions = ExclusionList.read(run, earlier or record, survey.photos if survey else pd.DataFrame(), to_exclude)
+    known = load_catalogue(run) if earlier else Catalogue.empty()
+    exclusions = ExclusionList.read(run, earlier or record, _all_names(known, survey), to_exclude)
+    removals = find_removals(run, known, exclusions)
+    decision_file.read(run)  # so that a faulty line is refused before the measuring
+    if earlier and survey and has_tables:
+        _check_changes(run, earlier, survey, settings, has_moved, known)
     if survey and len(survey.photos):
         source_changes.log_subjects(survey.photos, is_whole=True)
     described = attributes.read_given(settings.attributes, survey.photos.folder if survey else None)
     attributes.check_known(run, described, settings.balance)
     files = int((survey.photos.bytes[: settings.limit] >= 0).sum()) if survey else None
-    return Plan(settings, earlier, record, has_tables, source, release, exclusions, described, files)
+    return Plan(settings, earlier, record, has_tables, source, release, exclusions, removals, described, files)
+
+
+def _all_names(known: Catalogue, survey: Survey | None) -> pd.DataFrame:
+    """Return the `folder` and `file_img` of the photos that the run has had, and of those in its source."""
+    tables = [known.photos, survey.photos] if survey else [known.photos]
+    return pd.concat([table[["folder", "file_img"]] for table in tables], ignore_index=True)
 
 
 def _earlier_record(run: Run) -> RunRecord | None:
@@ -132,7 +147,9 @@ def _has_moved(run: Run, earlier: RunRecord, source: Source, settings: BuildSett
     return has_moved
 
 
-def _check_changes(run: Run, earlier: RunRecord, survey: Survey, settings: BuildSettings, has_moved: bool) -> None:
+def _check_changes(
+    run: Run, earlier: RunRecord, survey: Survey, settings: BuildSettings, has_moved: bool, known: Catalogue
+) -> None:
     """Refuse a source that has lost photos, or has moved subjects between splits, since the last build."""
     if earlier.as_released:  # then the limit counts the release's photos, and the splits are its own
         if settings.limit and len(run.frame(IMAGES, ["status"])) > settings.limit:
@@ -142,7 +159,7 @@ def _check_changes(run: Run, earlier: RunRecord, survey: Survey, settings: Build
     taken = survey.photos[: settings.limit]
     source_changes.check_photos(run, taken, settings, has_moved)
     if earlier.state == State.COMPLETE and not settings.accept_missing:
-        source_changes.check_splits(run, taken, survey.tables, earlier.rules)
+        source_changes.check_splits(run, taken, survey.tables, earlier.rules, known.first_names)
 
 
 def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Source) -> RunRecord:

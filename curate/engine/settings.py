@@ -11,7 +11,7 @@ from curate.options import Settings
 from curate.runs.settings import Rules
 from curate.sources import MANIFEST_SUFFIXES
 
-# The paper's minimums would leave nobody in most other sets, where a few subjects have far more ears than the rest.
+# VGGFace2's minimums would leave nobody in most other sets, where a few subjects have far more ears than the rest.
 _FOR_SMALL_SETS = {"min_train_ears": 2, "min_test_ears": 2, "train_ears": 100, "test_ears": 10}
 # Someone has already taken each image for an ear, and may have cut it loosely.
 _FOR_CROPS = {"min_ear_score": 0.05, "min_mask": 0.0}
@@ -58,7 +58,7 @@ class _Inputs(Settings):
     forget_releases: bool = False
     """Draw the splits and the selection as if the run had never been released."""
     accept_missing: bool = False
-    """Go on though the source has lost more than a few of the run's photos, or has moved subjects between splits."""
+    """Go on though the source has lost photos of the run or of a release, or has moved subjects between splits."""
     exclude: tuple[Path, ...] = ()
     """A file of subjects and photos to take out of the run for good."""
     annotations: tuple[Path, ...] = ()

@@ -1,7 +1,7 @@
 """Compare a source with the run that was built from it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
@@ -65,13 +65,17 @@ def check_photos(run: Run, now: pd.DataFrame, settings: BuildSettings, moved: bo
         )
 
 
-def check_splits(run: Run, now: pd.DataFrame, tables: VGGFace2Tables, stored: Rules) -> None:
-    """Refuse a source that would put a subject into another split under the same rules."""
+def check_splits(
+    run: Run, now: pd.DataFrame, tables: VGGFace2Tables, stored: Rules, first_names: Mapping[str, str]
+) -> None:
+    """Refuse a source whose own splits have changed so that a subject would move under the same rules."""
+    before = run.frame(IMAGES, ["folder", "split", "source_split"]).drop_duplicates()
     subjects = now[["folder", "split"]].drop_duplicates(ignore_index=True)
-    subjects["split"] = assign_splits(
-        subjects.assign(source_split=tables.splits(subjects)), stored, Released.read(run).splits
-    )
-    if len(moved := moved_subjects(run.frame(IMAGES, ["folder", "split"]), subjects)):
+    subjects["source_split"] = tables.splits(subjects).astype("str")
+    subjects["split"] = assign_splits(subjects, stored, Released.read(run).splits, first_names)
+    compared = subjects.merge(before[["folder", "source_split"]], how="left", indicator=True)
+    changed = subjects[subjects.folder.isin(compared.folder[compared["_merge"] == "left_only"])]
+    if len(moved := moved_subjects(before, changed)):
         raise InputError(
             f"the source would put {counted(moved.folder.nunique(), 'subject')} of {run} into another split, such as "
             f"{moved.folder.iloc[0]} into {moved.split.iloc[0]}; put it back as it was, or give --accept-missing"

@@ -1,20 +1,40 @@
-"""Write an export as COCO JSON, with each ear's box and mask."""
+"""Write an export as COCO JSON, with each ear's box and mask.
+
+COCO's readers open a photo without applying its EXIF orientation. So the boxes and masks of a photo that has one are
+turned to lie on its stored pixels, and its image gets the field `exif_orientation`.
+"""
 
 import itertools
 import json
+import logging
 import posixpath
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
+import numpy as np
 from pycocotools import mask as coco_mask
 
+from curate.errors import InputError
 from curate.exports import contents
 from curate.exports.contents import RunPart
+from curate.files.orientation import UPRIGHT, stored_box, stored_mask, stored_size, unapplied_orientation
+from curate.files.text import counted
 from curate.runs.run import IMAGES
+from curate.sources.photos import Source
+
+log = logging.getLogger(__name__)
 
 _EXTRA_FIELDS = ("ear_id", "subject", "folder", "side", "angle", "score", "quality", "identity_doubtful")
 _COLUMNS = [*_EXTRA_FIELDS, "x", "y", "x2", "y2", "split", "photo", "mask"]
+
+
+class _TurnedPhoto(NamedTuple):
+    """A photo whose pixels are not stored upright. The size is that of the upright photo."""
+
+    width: int
+    height: int
+    orientation: int
 
 
 def write_coco(parts: Sequence[RunPart], out: Path, final: bool) -> int:
@@ -25,10 +45,14 @@ def write_coco(parts: Sequence[RunPart], out: Path, final: bool) -> int:
     """
     splits = contents.frame(parts, ["split"], final).split
     first_image_ids = list(itertools.accumulate((part.record.funnel["photos"] for part in parts[:-1]), initial=1))
+    described = [
+        (part, first_id, _turned_photos(part, final)) for part, first_id in zip(parts, first_image_ids, strict=True)
+    ]
     for split in sorted(splits.unique()):
-        parts_with_ids = list(zip(parts, first_image_ids, strict=True))
-        images = (image for part, first_id in parts_with_ids for image in _images(part, split, final, first_id))
-        ears = (ear for part, first_id in parts_with_ids for ear in _ears(part, split, final, first_id))
+        images = (
+            each for part, first_id, turned in described for each in _images(part, split, final, first_id, turned)
+        )
+        ears = (each for part, first_id, turned in described for each in _ears(part, split, final, first_id, turned))
         with (out / f"{split}.json").open("w") as file:
             file.write(
                 '{"info": {"description": "Model-labelled ears, made with earcurate"}, '
@@ -39,20 +63,58 @@ def write_coco(parts: Sequence[RunPart], out: Path, final: bool) -> int:
     return len(splits)
 
 
-def _images(part: RunPart, split: str, final: bool, first_image_id: int) -> Iterator[dict[str, Any]]:
+def _turned_photos(part: RunPart, final: bool) -> dict[int, _TurnedPhoto]:
+    """Return the part's exported photos that have an EXIF orientation, by row number. It is read from their files."""
+    photos = part.run.rows(IMAGES, part.table(["photo"], final)["photo"].to_numpy(), ["path", "width", "height"])
+    try:
+        files = Source(part.record.source, part.record.root).fetch(photos.path.tolist())
+        orientations = {path: unapplied_orientation(data) for path, data in files}
+    except (InputError, OSError):
+        orientations = {}
+    if missing := len(photos) - len(orientations):
+        log.warning(
+            f"{counted(missing, 'photo')} cannot be read from {part.record.root}; "
+            "their boxes are for the upright photo, so apply any EXIF orientation when you read them"
+        )
+    return {
+        photo.Index: _TurnedPhoto(photo.width, photo.height, orientation)
+        for photo in photos.itertuples()
+        if (orientation := orientations.get(photo.path, UPRIGHT)) != UPRIGHT
+    }
+
+
+def _images(
+    part: RunPart, split: str, final: bool, first_image_id: int, turned: dict[int, _TurnedPhoto]
+) -> Iterator[dict[str, Any]]:
     """Yield the COCO image of each photo that has an exported ear in this split."""
     ears = part.table(["split", "photo"], final).to_pandas()
     for photo in part.run.rows(IMAGES, ears.photo[ears.split == split], ["path", "width", "height"]).itertuples():
         path = posixpath.join(part.name, photo.path)
-        yield {"id": photo.Index + first_image_id, "file_name": path, "width": photo.width, "height": photo.height}
+        image = {"id": photo.Index + first_image_id, "file_name": path, "width": photo.width, "height": photo.height}
+        if photo.Index in turned:
+            width, height = stored_size(*turned[photo.Index])
+            image |= {"width": width, "height": height, "exif_orientation": turned[photo.Index].orientation}
+        yield image
 
 
-def _ears(part: RunPart, split: str, final: bool, first_image_id: int) -> Iterator[dict[str, Any]]:
+def _ears(
+    part: RunPart, split: str, final: bool, first_image_id: int, turned: dict[int, _TurnedPhoto]
+) -> Iterator[dict[str, Any]]:
     """Yield the part's exported ears in this split, each with the `image_id` of its photo."""
     for batch in part.batches(_COLUMNS, final):
-        yield from (
-            ear | {"image_id": ear["photo"] + first_image_id} for ear in batch.to_pylist() if ear["split"] == split
-        )
+        for ear in (ear for ear in batch.to_pylist() if ear["split"] == split):
+            ear["image_id"] = ear["photo"] + first_image_id
+            yield _on_stored_pixels(ear, turned[ear["photo"]]) if ear["photo"] in turned else ear
+
+
+def _on_stored_pixels(ear: dict[str, Any], photo: _TurnedPhoto) -> dict[str, Any]:
+    """Return an ear with its box and mask turned to lie on its photo's stored pixels."""
+    x, y, x2, y2 = stored_box((ear["x"], ear["y"], ear["x2"], ear["y2"]), *photo)
+    mask = ear["mask"]
+    if mask:
+        mask = coco_mask.encode(np.asfortranarray(stored_mask(coco_mask.decode(mask), photo.orientation)))
+        mask["counts"] = mask["counts"].decode()
+    return ear | {"x": x, "y": y, "x2": x2, "y2": y2, "mask": mask}
 
 
 def _annotation(number: int, ear: dict[str, Any]) -> dict[str, Any]:

@@ -41,8 +41,8 @@ _EAR_COLUMNS = [
 ]
 
 
-def write_sheets(parts: Sequence[RunPart], out: Path, final: bool, aligned: bool) -> int:
-    """Write the sheets as PNG files, and return the number of different ears on them.
+def write_sheets(parts: Sequence[RunPart], out: Path, final: bool, aligned: bool) -> pd.Series:
+    """Write the sheets as PNG files, and return the ids of the ears on them, each once.
 
     `sheets.csv` says which ear is where, so that the figures which show a removed person can be found.
     """
@@ -54,7 +54,7 @@ def write_sheets(parts: Sequence[RunPart], out: Path, final: bool, aligned: bool
         (out / f"{name}.png").write_bytes(to_png(_sheet(parts, own, aligned)))
     listed = cells.reindex(columns=["sheet", "row", "column", "ear_id", "subject", "side", "quality"])
     (out / "sheets.csv").write_bytes(as_csv(listed))
-    return cells.ear_id.nunique()
+    return cells.ear_id.drop_duplicates()
 
 
 def _sample_subjects(ears: pd.DataFrame) -> pd.Index:

@@ -35,6 +35,9 @@ class RunPart:
     left_out: pd.DataFrame = field(default_factory=_nothing_left_out)
     renamed: dict[str, str] = field(default_factory=dict)  # the new name of each subject that is renamed in the export
     clashing: tuple[str, ...] = ()  # ear ids that an earlier part has too; this part's name is added to them
+    removed_elsewhere: tuple[str, ...] = ()  # the folders of people whom another run excludes
+    # The other runs' copies of its photos: each one's fingerprint, and as `copy_of` the content hash of the photo here.
+    copies_elsewhere: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def batches(self, columns: Sequence[str], final: bool = False, every: bool = False) -> Iterator[pa.Table]:
         """Yield these columns of the exported ears, a batch at a time.
@@ -71,12 +74,16 @@ class RunPart:
         """Return the subjects' attributes, indexed by folder. `gender` is always among them."""
         return attributes.with_genders(self.run, self.run.frame(IMAGES, ["folder", "gender"]))
 
+    def ids_in_export(self, stored_ids: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
+        """Return the ids that these ears of the run have in the export."""
+        if not self.clashing:
+            return stored_ids
+        marked = pc.binary_join_element_wise(stored_ids, self.name.replace(".", "-"), "-")
+        return pc.if_else(pc.is_in(stored_ids, pa.array(self.clashing)), marked, stored_ids)
+
     def _with_export_names(self, ears: pa.Table) -> pa.Table:
         """Return the ears with the ids and subject names that they have in the export, and with the added columns."""
-        ear_ids, subjects = ears["ear_id"], pc.coalesce(ears["same_as"], ears["folder"])
-        if self.clashing:
-            marked = pc.binary_join_element_wise(ear_ids, self.name.replace(".", "-"), "-")
-            ear_ids = pc.if_else(pc.is_in(ear_ids, pa.array(self.clashing)), marked, ear_ids)
+        ear_ids, subjects = self.ids_in_export(ears["ear_id"]), pc.coalesce(ears["same_as"], ears["folder"])
         if self.renamed:
             found = pc.index_in(subjects, pa.array(list(self.renamed)))
             subjects = pc.coalesce(pa.array(list(self.renamed.values())).take(found), subjects)

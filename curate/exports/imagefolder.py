@@ -9,20 +9,25 @@ import pandas as pd
 from curate.curation.crops import to_png
 from curate.ear_sets.exported import FILE, MEASURES, UNKNOWN
 from curate.exports.contents import RunPart
-from curate.files.spreadsheet import as_csv, guard
+from curate.files.spreadsheet import NOT_READ_AS_TEXT, as_csv, guard
 from curate.runs.ear_crops import ear_pixels
 
-# Names that Hugging Face's CSV loader may read as a number, a boolean or a missing value.
-_NOT_READ_AS_TEXT = r"(?i)true|false|none|null|<?na>?|n/a|#n/?a|[-+]?(nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)"
 _READ_AS_MISSING = r"None|NULL|null|<NA>|NA|N/A|n/a|#N/A|#NA|NaN|nan"
+_UNSAFE_IN_A_PATH = re.compile(r'[\x00-\x1f%/\\:*?"<>|]|^\.|^_(?=_)|[. ]$')  # some loaders skip a folder named __x
+# The first letter of a word by which Hugging Face's loader would take a class's folder for a split.
+_START_OF_A_SPLIT_WORD = re.compile(
+    r"(?<![^-._ 0-9])(?=(train(ing)?|val(id(ation)?)?|dev|test(ing)?|eval(uation)?)([-._ 0-9]|$))."
+)
 
 
 def class_name(subject: str, side: str, classes: str) -> str:
     """Return the name of an ear's class: its subject, followed by its side unless `classes` is "subject".
 
-    Characters that a file system could misread are percent-encoded.
+    Characters that a file system or a loader could misread are percent-encoded.
     """
-    name = re.sub(r'[\x00-\x1f%/\\:*?"<>|]|^\.|[. ]$', lambda match: f"%{ord(match[0]):02X}", subject)
+    name = subject
+    for misread in (_UNSAFE_IN_A_PATH, _START_OF_A_SPLIT_WORD):
+        name = misread.sub(lambda match: f"%{ord(match[0]):02X}", name)
     return name if classes == "subject" else f"{name}_{side}"
 
 
@@ -66,6 +71,6 @@ def _as_text(subjects: pd.Series, splits: pd.Series) -> pd.Series:
     names = pd.Series(subjects.unique(), dtype="str")
     if names.str.fullmatch(r"[0-9]{1,18}").all() and names.str.lstrip("0").is_unique:
         return subjects
-    is_ambiguous = subjects.str.fullmatch(_NOT_READ_AS_TEXT)
+    is_ambiguous = subjects.str.fullmatch(NOT_READ_AS_TEXT)
     is_lost = subjects.str.fullmatch(_READ_AS_MISSING)
     return subjects.mask(is_lost | is_ambiguous.groupby(splits).transform("all"), "'" + subjects)

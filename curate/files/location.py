@@ -3,7 +3,7 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -87,6 +87,19 @@ class Location:
         with self.replacing(name) as file:
             file.write(data)
 
+    def write_together(self, files: Mapping[str, bytes]) -> None:
+        """Write several files, by name. None is replaced until all are on the disk, and the first is replaced last."""
+        with contextlib.ExitStack() as stack:
+            for name, data in files.items():
+                file = stack.enter_context(self.replacing(name))
+                file.write(data)
+                self._flush(file)
+
+    def _flush(self, file: IO[bytes]) -> None:
+        if self.is_local:
+            file.flush()
+            os.fsync(file.fileno())
+
     @contextlib.contextmanager
     def replacing(self, name: str) -> Iterator[IO[bytes]]:
         """Open a file for an atomic write: a reader sees all of it or none of it, even after a crash."""
@@ -95,9 +108,7 @@ class Location:
         try:
             with self.fs.open(partial, "wb") as file:
                 yield file
-                if self.is_local:
-                    file.flush()
-                    os.fsync(file.fileno())
+                self._flush(file)
             self.fs.mv(partial, self.join(name))
         except BaseException as error:
             with contextlib.suppress(OSError):

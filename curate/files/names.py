@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,19 @@ def loose_name(name: str) -> str:
     return number[1] if number else name
 
 
+def renamed(names: pd.Series, new_names: Mapping[str, str]) -> pd.Series:
+    """Return the names, with each one that is a key of `new_names` replaced by its value."""
+    if not new_names:
+        return names
+    return names.map(pd.Series(new_names, dtype="str")).astype("str").fillna(names)
+
+
 def positions(wanted: pd.Series, among: pd.Series) -> np.ndarray:
-    """Return the position in `among` of the first match of each wanted text, or -1 if there is none."""
+    """Return the position in `among` of the first match of each wanted text, or -1 if there is none.
+
+    A null matches nothing.
+    """
     texts, known = (pa.array(series, pa.large_string()) for series in (wanted, among))
-    return np.asarray(pc.index_in(texts, known).fill_null(-1)).copy()  # Arrow's own memory is read-only
+    return np.asarray(
+        pc.index_in(texts, known, skip_nulls=True).fill_null(-1)
+    ).copy()  # Arrow's own memory is read-only

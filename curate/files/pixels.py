@@ -129,7 +129,7 @@ def decode_reduced(data: bytes, long_side: int | None) -> tuple[np.ndarray, tupl
                 scale = long_side / max(width, height)
                 image.draft(None, (max(1, round(width * scale)), max(1, round(height * scale))))
                 if image.size != (width, height):
-                    turned = _orientation(image) in _SIDEWAYS_ORIENTATIONS
+                    turned = exif_orientation(image) in _SIDEWAYS_ORIENTATIONS
                     return _upright_rgb(image), (width, height) if turned else (height, width)
             pixels = _decode_deep_colour(data) if _has_deep_colour(image) else _upright_rgb(image)
             return pixels, (pixels.shape[0], pixels.shape[1])
@@ -146,7 +146,7 @@ def decode_reduced(data: bytes, long_side: int | None) -> tuple[np.ndarray, tupl
         raise UnreadableError("truncated") from error
 
 
-def _orientation(image: Image.Image) -> int:
+def exif_orientation(image: Image.Image) -> int:
     """Return the EXIF orientation, which is 1 for an upright image."""
     try:
         return image.getexif().get(ExifTags.Base.Orientation, 1)
@@ -160,7 +160,7 @@ def _upright_rgb(image: Image.Image) -> np.ndarray:
     `ImageOps.exif_transpose` is not used: it writes the EXIF block again, and so fails on any faulty tag in it.
     """
     image.load()  # this turns a TIFF upright and removes its orientation tag
-    if (orientation := _orientation(image)) in _UPRIGHT_TRANSPOSITIONS:
+    if (orientation := exif_orientation(image)) in _UPRIGHT_TRANSPOSITIONS:
         image = image.transpose(_UPRIGHT_TRANSPOSITIONS[orientation])
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these instead of scaling them
         image = Image.fromarray(_eight_bit(np.asarray(image)))

@@ -15,6 +15,8 @@ from curate.errors import InputError
 from curate.files.text import read_text
 
 FOR_EXCEL = "utf-8-sig"  # without the byte order mark, Excel misreads accents
+# Names that the CSV readers of other programs may take for a number, a boolean or a missing value.
+NOT_READ_AS_TEXT = r"(?i)true|false|none|null|<?na>?|n/a|#n/?a|[-+]?(nan|inf|infinity|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)"
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 50  # a title or notes may come before the header
 _HEADER_SEARCH_CHARACTERS = 2**18

@@ -8,5 +8,5 @@ writes one. The modules share these terms:
 - A *part* is one run's contribution to a release. A release of one run has one part.
 - An ear's *place* says which lists hold it. An `automatic` ear passed the rules. A `final` ear was also selected for
   the smaller final lists, so it is in both sets of lists.
-- To *adopt* a release is to copy its places and splits into a run, so that the next release keeps them.
+- To *adopt* a release is to copy its places, splits and removals into a run, so that the next release keeps them.
 """

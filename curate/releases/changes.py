@@ -1,8 +1,9 @@
 """Compare a release with an earlier one, for `changes.csv`.
 
 People who use a dataset need to know what a new version changes. This module matches the ears of the two releases by
-`ear_id`, and makes a line for each ear that was added, removed or changed. The columns `was` and `now` give the ear's
-place and split, such as `final/test`. Its *place* is `final` if it is in the final lists, and otherwise `automatic`.
+their present ids, and makes a line for each ear that was added, removed or changed. The columns `was` and `now` give
+the ear's place and split, such as `final/test`. Its *place* is `final` if it is in the final lists, and otherwise
+`automatic`.
 """
 
 from collections.abc import Sequence
@@ -22,12 +23,12 @@ FILE = "changes.csv"
 ADDED = "added"
 REMOVED = "removed"
 CHANGED = "changed"
-_TEXT_COLUMNS = ["place", "split", "side", "same_as", *FLAGS]
+_TEXT_COLUMNS = ["ear_id", "place", "split", "side", "same_as", *FLAGS]
 _NUMBER_COLUMNS = ["num_object", "score", "mask_per", "ear_nonear", "side_score", "angle", *ALIGNMENT, "quality"]
 _MAX_ROUNDING_ERROR = 6e-5  # the lists round some numbers to four decimals, which is no change
-# The reason for an ear whose photo has left the source, whose box a new detector has moved, or that is excluded.
+# The reason for an ear whose photo has left the source, that a new detector no longer finds, or that is excluded.
 # One word covers all three, and the line has no names, so that readers cannot tell who has asked to be removed.
-_GONE = "gone"
+GONE = "gone"
 
 
 @dataclass(frozen=True)
@@ -43,18 +44,19 @@ class Changes:
     def between(cls, since: str, before: pd.DataFrame, now: pd.DataFrame, parts: Sequence[RunPart]) -> Self:
         """Compare the ears of version `since` (`before`) with those of the new release (`now`).
 
-        Both tables have a release's columns and each ear's `place`. `parts` are the runs of the new release, which
+        Both tables have a release's columns and each ear's `place`. `before` also has `ear_id_now`, which differs from
+        `ear_id` if the ear's photo has a new name or its box has moved. `parts` are the runs of the new release, which
         know why an ear was dropped.
         """
         before = before.rename(columns={"model_side": "side"})
-        earlier_rows = positions(now.ear_id, before.ear_id)  # -1 for a new ear
+        earlier_rows = positions(now.ear_id, before.ear_id_now)  # -1 for a new ear
         is_new = earlier_rows < 0
-        is_removed = positions(before.ear_id, now.ear_id) < 0
+        is_removed = positions(before.ear_id_now, now.ear_id) < 0
 
         removed_ears, new_ears = before[is_removed], now[is_new]
-        reasons = _why_removed(removed_ears.ear_id, parts)
+        reasons = _why_removed(removed_ears.ear_id_now, parts)
         removed = _lines(removed_ears, REMOVED, reasons).assign(was=_place_and_split(removed_ears))
-        removed.loc[removed.detail == _GONE, ["folder", "file_img"]] = ""
+        removed.loc[removed.detail == GONE, ["folder", "file_img"]] = ""
         added = _lines(new_ears, ADDED, "").assign(now=_place_and_split(new_ears))
         return cls(
             since=since,
@@ -98,7 +100,7 @@ def _subjects(ears: pd.DataFrame) -> pd.Series:
 def _lines(ears: pd.DataFrame, change: str, detail: str | np.ndarray) -> pd.DataFrame:
     """Return a line of `changes.csv` for each ear. The caller fills in `was` and `now`."""
     lines = {"ear_id": ears.ear_id, "change": change, "detail": detail, "was": "", "now": ""}
-    return pd.DataFrame(lines | {"folder": ears.folder, "file_img": ears.file_img}, dtype="str")
+    return pd.DataFrame(lines | {"folder": ears.folder, "file_img": ears.file_img, "earlier_ear_id": ""}, dtype="str")
 
 
 def _place_and_split(ears: pd.DataFrame) -> pd.Series:
@@ -125,13 +127,15 @@ def _changed_lines(before: pd.DataFrame, now: pd.DataFrame, earlier_rows: np.nda
     patterns, pattern_of_ear = np.unique(differences.to_numpy(), axis=0, return_inverse=True)
     details = np.array([" ".join(differences.columns[pattern]) for pattern in patterns], object)[pattern_of_ear]
     ears = now.take(differences.index)
-    was = _place_and_split(before.take(earlier_rows[differences.index])).to_numpy()
-    return _lines(ears, CHANGED, details).assign(was=was, now=_place_and_split(ears)).astype("str")
+    earlier = before.take(earlier_rows[differences.index]).set_axis(ears.index)
+    places = {"was": _place_and_split(earlier), "now": _place_and_split(ears)}
+    earlier_ids = earlier.ear_id.where(earlier.ear_id != ears.ear_id, "")
+    return _lines(ears, CHANGED, details).assign(**places, earlier_ear_id=earlier_ids).astype("str")
 
 
 def _why_removed(ear_ids: pd.Series, parts: Sequence[RunPart]) -> np.ndarray:
     """Return the reason for which its run dropped each ear, or "gone" if it is excluded or in no run."""
-    reasons = np.full(len(ear_ids), _GONE, object)
+    reasons = np.full(len(ear_ids), GONE, object)
     if ear_ids.empty:
         return reasons
     for part in parts:
@@ -139,4 +143,4 @@ def _why_removed(ear_ids: pd.Series, parts: Sequence[RunPart]) -> np.ndarray:
         ears.loc[part.left_out.index, "reason"] = part.left_out.reason
         found = positions(ear_ids, ears.ear_id)
         reasons[found >= 0] = ears.reason.take(found[found >= 0])
-    return np.where(reasons == "excluded", _GONE, reasons)
+    return np.where(reasons == "excluded", GONE, reasons)

@@ -3,19 +3,26 @@
 Hubs and loaders read MLCommons' Croissant 1.0, a JSON-LD format, to learn what a dataset holds. This module describes
 each CSV file twice, as the format requires: as a *file object* with its checksum, and as a *record set* with the name
 and type of each column.
+
+The format's reference loader guesses each column's type from its values, and so takes the subjects `007` and `7` for
+one. A list with such names is therefore described through a copy in `croissant/`, which has a prefix before each name.
 """
 
+import csv
+import datetime
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
+import pandas as pd
 
+from curate.files.spreadsheet import NOT_READ_AS_TEXT, unguard
 from curate.releases import protocol
 from curate.releases.citation import Citation, name_parts
+from curate.releases.column_types import column_type, columns_of
 from curate.releases.release_folder import checksum
-from curate.runs import schema
+from curate.runs.run import BATCH_ROWS
 
 FILE = "croissant.json"
 # The JSON-LD context that Croissant prescribes. It says which vocabulary each key of the file comes from.
@@ -36,14 +43,10 @@ _CONTEXT = {
     "dataType": {"@id": "cr:dataType", "@type": "@vocab"},
     "examples": {"@id": "cr:examples", "@type": "@json"},
 } | {term: f"cr:{term}" for term in _CROISSANT_TERMS}
-# The types of the columns that are neither text nor in a run's table of ears.
-_OTHER_COLUMN_TYPES = {
-    "photo_width": "sc:Integer",
-    "photo_height": "sc:Integer",
-    "copy_elsewhere": "sc:Boolean",
-    "fold": "sc:Integer",
-    "genuine": "sc:Integer",
-}
+_DATA_TYPES = {"int64": "sc:Integer", "float64": "sc:Float", "bool": "sc:Boolean", "string": "sc:Text"}
+_COPIES = "croissant"
+_NAME_COLUMNS = ["folder", "file_img", "same_as", "run", "subject"]
+_NAME_PREFIX = "name:"
 _DESCRIPTION_BY_FOLDER = {
     "automatic": "Every ear that passed the rules",
     "final": "The ears of the selected subjects",
@@ -51,11 +54,13 @@ _DESCRIPTION_BY_FOLDER = {
 }
 
 
-def as_croissant(release: Path, lists: Sequence[str], citation: Citation, description: str) -> str:
-    """Return the text of `croissant.json`.
+def write(release: Path, lists: Sequence[str], citation: Citation, description: str, date: datetime.date) -> None:
+    """Write `croissant.json` into the folder `release`, with any copies of lists that it needs.
 
-    `lists` are the CSV files to describe, as paths inside the folder `release`. They must have been written already.
+    `lists` are the CSV files to describe, as paths inside that folder. They must have been written already. Every
+    field that the format requires is filled in: where the user has given no date, it is `date`.
     """
+    files = {name: _file_to_load(release, name) for name in lists}
     entries = {
         "@context": _CONTEXT,
         "@type": "sc:Dataset",
@@ -63,16 +68,39 @@ def as_croissant(release: Path, lists: Sequence[str], citation: Citation, descri
         "name": citation.title,
         "description": description,
         "version": citation.version,
-        "creator": [_creator(author) for author in citation.authors],
-        "license": citation.licence_url or citation.licence,
-        "url": citation.address,
-        "datePublished": citation.released and citation.released.isoformat(),
+        "creator": [_creator(author) for author in citation.authors or ["anonymous"]],
+        "license": citation.licence_url or citation.licence or "No licence is given; ask the authors",
+        "url": citation.address or "./",
+        "datePublished": (citation.released or date).isoformat(),
         "citeAs": str(citation),
         "isBasedOn": citation.source,
-        "distribution": [_file_object(release, name) for name in lists],
-        "recordSet": [_record_set(release, name) for name in lists],
+        "distribution": [_file_object(release, file) for file in files.values()],
+        "recordSet": [_record_set(release, name, file) for name, file in files.items()],
     }
-    return json.dumps({key: value for key, value in entries.items() if value}, indent=1, ensure_ascii=False) + "\n"
+    text = json.dumps({key: value for key, value in entries.items() if value}, indent=1, ensure_ascii=False)
+    (release / FILE).write_bytes(f"{text}\n".encode())
+
+
+def _file_to_load(release: Path, name: str) -> str:
+    """Return the path of the list if loaders read its names right. Otherwise write a copy, and return its path."""
+
+    def batches() -> Iterator[pd.DataFrame]:
+        with pd.read_csv(release / name, dtype="str", na_filter=False, chunksize=BATCH_ROWS) as reader:
+            yield from reader
+
+    def is_misread(names: pd.Series) -> bool:
+        return bool((names.str.fullmatch(NOT_READ_AS_TEXT) | names.str.startswith("'")).any())
+
+    if not any(is_misread(batch[column]) for batch in batches() for column in _NAME_COLUMNS if column in batch):
+        return name
+    copy = f"{_COPIES}/{name.replace('/', '_')}"
+    (release / _COPIES).mkdir(exist_ok=True)
+    with (release / copy).open("w", encoding="utf-8", newline="") as file:
+        for number, batch in enumerate(batches()):
+            for column in batch.columns.intersection(_NAME_COLUMNS):
+                batch[column] = (_NAME_PREFIX + unguard(batch[column])).where(batch[column] != "", "")
+            batch.to_csv(file, index=False, header=number == 0, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    return copy
 
 
 def _creator(author: str) -> dict[str, str]:
@@ -91,29 +119,15 @@ def _file_object(release: Path, name: str) -> dict[str, str]:
     }
 
 
-def _record_set(release: Path, name: str) -> dict[str, Any]:
-    """Return the description of a CSV file's columns, whose names are read from its header."""
+def _record_set(release: Path, name: str, file: str) -> dict[str, Any]:
+    """Return the description of a list's columns. They are loaded from `file`, which is the list or its copy."""
     label = name.removesuffix(".csv").replace("/", "_")
-    with (release / name).open(encoding="utf-8") as file:
-        columns = file.readline().strip().split(",")
-    fields = [
-        {
-            "@type": "cr:Field",
-            "@id": f"{label}/{column}",
-            "name": column,
-            "dataType": _data_type(column),
-            "source": {"fileObject": {"@id": name}, "extract": {"column": column}},
-        }
-        for column in columns
-    ]
+    fields = []
+    for column in columns_of(release / name):
+        source: dict[str, Any] = {"fileObject": {"@id": file}, "extract": {"column": column}}
+        if file != name and column in _NAME_COLUMNS:
+            source["transform"] = {"regex": f"(?s)^{_NAME_PREFIX}(.*)$"}
+        field = {"@type": "cr:Field", "@id": f"{label}/{column}", "name": column}
+        fields.append(field | {"dataType": _DATA_TYPES[column_type(column)], "source": source})
     about = _DESCRIPTION_BY_FOLDER[name.partition("/")[0]]
     return {"@type": "cr:RecordSet", "@id": label, "name": label, "description": about, "field": fields}
-
-
-def _data_type(column: str) -> str:
-    """Return the Croissant type of a column, from its type in a run's table of ears if it is stored there."""
-    if column not in schema.EARS.names:
-        return _OTHER_COLUMN_TYPES.get(column, "sc:Text")
-    stored = schema.EARS.field(column).type
-    kinds = {"sc:Integer": pa.types.is_integer, "sc:Float": pa.types.is_floating, "sc:Boolean": pa.types.is_boolean}
-    return next((kind for kind, fits in kinds.items() if fits(stored)), "sc:Text")

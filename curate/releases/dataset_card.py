@@ -5,12 +5,16 @@ the facts, and the Jinja template `dataset_card.md` beside this file holds the w
 does not belong in the card; it goes to the terminal.
 """
 
+import math
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
+import yaml
 from jinja2 import Environment, PackageLoader
 
 from curate.cleaning.decisions import audit
@@ -19,11 +23,16 @@ from curate.exports.contents import RunPart
 from curate.files.text import counted
 from curate.releases.changes import Changes
 from curate.releases.citation import Citation
-from curate.releases.protocol import PAIR_FILES, Protocol
+from curate.releases.column_types import column_type
+from curate.releases.protocol import MIN_SUBJECTS, PAIR_FILES, Protocol
 from curate.releases.release_folder import ReleaseInfo
+from curate.releases.writing_lists import list_columns
 from curate.runs.reasons import REASONS
+from curate.runs.released import Place
 
-_MARKUP_CHARACTERS = re.compile(r"[\\`*_\[\]<>|&~#]")
+# A link may hold brackets in pairs, as a DOI does, and leaves the punctuation after it to the sentence.
+_LINK_CHARACTERS = r"(?:[^\s<>|()]|\([^\s<>|()]*\))"
+_LINK_OR_MARKUP = re.compile(rf"(?P<link>https?://{_LINK_CHARACTERS}+(?<![.,;:!?'\"]))|[\\`*_\[\]<>|&~#]")
 _VGGFACE2 = "VGGFace2 (Cao, Shen, Xie, Parkhi and Zisserman, 2018)"
 _KNOWN_SOURCES = {"vggface2": _VGGFACE2, "demo": "Three portraits that come with scikit-image and Matplotlib"}
 
@@ -42,6 +51,7 @@ class DatasetCard:
     protocol: Protocol | None  # None without test ears
     figures: list[str]  # the paths of the histograms
     changes: Changes | None  # None without --since
+    software_url: str | None  # where to get earcurate
 
     @property
     def abstract(self) -> str:
@@ -65,8 +75,22 @@ class DatasetCard:
             with_final=with_final,
             reasons=REASONS,
             pairs={PAIR_FILES[kind]: pairs for kind, pairs in pairs_by_kind.items()},
-            shown_attributes=self.by_attribute[self.by_attribute.release == ("final" if with_final else "automatic")],
+            min_subjects=MIN_SUBJECTS,
+            front_matter=self._front_matter(),
         )
+
+    def _front_matter(self) -> str:
+        """Return the YAML that tells Hugging Face's `load_dataset` which files to read, and their columns' types."""
+        features = [{"name": name, "dtype": column_type(name)} for name in list_columns(self.parts)]
+        configs = []
+        for place in (Place.AUTOMATIC, Place.FINAL):
+            paths = [PurePosixPath(path) for path in self.lists if path.startswith(place)]
+            files = [{"split": path.stem, "path": str(path)} for path in paths]
+            config = {"config_name": place.value, "default": place == Place.AUTOMATIC, "data_files": files}
+            if files:
+                configs.append(config | {"keep_default_na": False, "na_values": [""], "features": deepcopy(features)})
+        entries = {"configs": configs}
+        return yaml.safe_dump(entries, allow_unicode=True, sort_keys=False, default_flow_style=None, width=math.inf)
 
     def _facts_of_run(self, part: RunPart, number: int) -> dict[str, Any]:
         """Return the template's values for one run. `number` is the run's position among the parts."""
@@ -92,5 +116,10 @@ def known_source(part: RunPart) -> str | None:
 
 
 def as_text(value: object) -> str:
-    """Return a user's text on one line, with every character that Markdown or HTML would act on escaped."""
-    return _MARKUP_CHARACTERS.sub(r"\\\g<0>", " ".join(str(value).split()))
+    """Return a user's text on one line, with every character that Markdown or HTML would act on escaped.
+
+    A web address becomes a link instead, since an escape inside it would change where it leads.
+    """
+    return _LINK_OR_MARKUP.sub(
+        lambda match: f"<{match[0]}>" if match["link"] else f"\\{match[0]}", " ".join(str(value).split())
+    )

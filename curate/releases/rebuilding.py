@@ -1,8 +1,7 @@
 """Check that a run which was rebuilt from a release has the release's photos.
 
-To *rebuild* is to cut a release's crops from one's own copy of the photos, with `curate build --annotations`. A few
-photos may be gone, for example because a person asked to be removed, and that gives only a warning. If most are gone,
-the likely cause is a wrong `--root`, so the build fails.
+To *rebuild* is to cut a release's crops from one's own copy of the photos, with `curate build --annotations`. If any
+are gone, the run is not the released dataset. So the build fails, unless the user accepts that.
 """
 
 import logging
@@ -17,14 +16,13 @@ from curate.runs.run import Run
 log = logging.getLogger(__name__)
 
 MISSING = "missing_photos.csv"
-_MAX_MISSING_SHARE = 0.5  # of the release's photos
 _MAX_NAMES_SHOWN = 5
 
 
 def check(run: Run, release: ListedEars, record: DecidedRecord, accept_missing: bool) -> None:
     """List the release's missing photos in the run's `missing_photos.csv`, and warn of them.
 
-    Raise `CurateError` if too many are missing, unless `accept_missing` is set. Also raise it if a photo was found but
+    Raise `CurateError` if any are missing, unless `accept_missing` is set. Also raise it if a photo was found but
     cannot be read or is not the one that was released.
     """
     missing = release.missing()
@@ -33,9 +31,10 @@ def check(run: Run, release: ListedEars, record: DecidedRecord, accept_missing: 
         names = ", ".join((missing.folder + "/" + missing.file_img)[:_MAX_NAMES_SHOWN])
         verb = "is" if len(missing) == 1 else "are"
         message = f"{len(missing):,} of the release's {counted(release.photos, 'photo')} {verb} gone, such as {names}"
-        if len(missing) > _MAX_MISSING_SHARE * release.photos and not accept_missing:
+        message += f"; {run}/{MISSING} lists them, and the run holds the rest"
+        if not accept_missing:
             raise CurateError(f"{message}; {WHY_MISSING}, or give --accept-missing")
-        log.warning(f"{message}; {run}/{MISSING} lists them, and the run holds the rest")
+        log.warning(message)
     elif run.exists(MISSING):
         run.fs.rm_file(run.join(MISSING))
     if unreadable := record.funnel["unreadable"]:

@@ -23,7 +23,7 @@ from curate.exports.contents import RunPart
 from curate.files.names import positions
 from curate.files.spreadsheet import read_sheet
 from curate.files.text import read_text
-from curate.releases import protocol
+from curate.releases import changes, protocol
 from curate.releases.reading_lists import read_list
 from curate.releases.writing_lists import read_as_written
 from curate.runs.migrations import CardOfFormat1
@@ -146,6 +146,14 @@ class ReleaseFolder:
         for path in lists_in(self.path, Place.FINAL):
             ears.loc[positions(ears.ear_id, read(path).ear_id) >= 0, "place"] = Place.FINAL.value
         return ears
+
+    def gone_ear_ids(self) -> pd.Series:
+        """Return the ids that the release's list of changes gives as `gone`."""
+        path = self.path / changes.FILE
+        if not path.is_file():
+            return pd.Series([], dtype="str")
+        sheet = read_sheet(path, str(path), [("ear_id", "detail")])
+        return sheet.text("ear_id")[sheet.text("detail", required=False) == changes.GONE]
 
     def folds(self) -> dict[str, int]:
         """Return each subject's fold in the protocol. The result is empty if the release has no protocol."""

@@ -7,6 +7,7 @@ earlier release, the dataset card and the citation files. `SHA256SUMS` comes las
 The ears come from *parts*. A part is one run's contribution to the release; see `curate.exports.contents`.
 """
 
+import datetime
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,26 +18,20 @@ import pandas as pd
 from curate.exports import contents
 from curate.exports.contents import RunPart
 from curate.files.spreadsheet import as_csv
-from curate.releases import changes, citation, croissant, history, protocol, release_folder, statistics
+from curate.files.text import counted
+from curate.releases import changes, citation, croissant, fingerprints, history, protocol, release_folder, statistics
+from curate.releases.adopting import EarlierRelease
 from curate.releases.changes import Changes
 from curate.releases.citation import Citation
 from curate.releases.dataset_card import DatasetCard, known_source
 from curate.releases.distributions import write_figures
 from curate.releases.protocol import Protocol
-from curate.releases.release_folder import ReleasedRun, ReleaseFolder, ReleaseInfo
+from curate.releases.release_folder import ReleasedRun, ReleaseInfo
 from curate.releases.settings import ReleaseSettings
 from curate.releases.writing_lists import released_ears, write_lists
 from curate.runs.released import Place
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class EarlierRelease:
-    """The release that `--since` names, with its ears, which are read only once."""
-
-    folder: ReleaseFolder
-    ears: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -46,13 +41,18 @@ class WrittenRelease:
     info: ReleaseInfo
     ears: int  # how many
     folds: dict[str, int]  # each test subject's fold in the protocol
+    date: datetime.date  # on which these lists were first written
     changes: Changes | None  # None without --since
 
 
 def write_release(
     parts: Sequence[RunPart], settings: ReleaseSettings, earlier: EarlierRelease | None, out: Path
 ) -> WrittenRelease:
-    """Write a release of these parts into the empty folder `out`, and return a summary of it."""
+    """Write a release of these parts into the empty folder `out`, and return a summary of it.
+
+    The ears of `earlier` need the column `ear_id_now`; see `Changes.between`.
+    """
+    fingerprints.write(parts, out)
     ears = released_ears(parts)
     lists = write_lists(parts, ears, out)
     digest = release_folder.digest_of_lists(out)
@@ -67,19 +67,27 @@ def write_release(
         lists=lists,
         statistics=statistics.whole(ears),
         by_attribute=statistics.by_attribute(ears, parts),
-        protocol=_protocol(parts, ears, before),
+        protocol=_protocol(parts, ears),
         figures=write_figures(ears, out),
+        software_url=settings.software_url,
         changes=Changes.between(earlier.folder.info.version, earlier.ears, ears, parts) if earlier else None,
     )
-    _write_descriptions(card, out)
+    date = history.first_written(parts, digest)
+    _write_descriptions(card, date, out)
     _write_checksums(out)
-    return WrittenRelease(info, len(ears), card.protocol.folds.to_dict() if card.protocol else {}, card.changes)
+    return WrittenRelease(info, len(ears), card.protocol.folds.to_dict() if card.protocol else {}, date, card.changes)
 
 
 def announce(written: WrittenRelease, settings: ReleaseSettings) -> None:
-    """Tell the user the version and the changes, and which options to give before they publish the release."""
+    """Tell the user the version and the changes, and what to put right before they publish the release."""
     log.info(f"This is version {written.info.version}. {written.changes or ''}".strip())
-    if unset := [f"--{name}" for name in ("title", "authors", "licence") if name not in settings.model_fields_set]:
+    if 0 < len(written.folds) < protocol.MIN_SUBJECTS:
+        log.info(
+            f"Its protocol has only {counted(len(written.folds), 'test subject')}, too few to compare recognisers on; "
+            f"it needs {protocol.MIN_SUBJECTS}."
+        )
+    wanted = ("title", "authors", "licence", "url", "date", "software_url")
+    if unset := [f"--{name.replace('_', '-')}" for name in wanted if name not in settings.model_fields_set]:
         log.info(f"Before you publish it, give {', '.join(unset)}, or a recipe like pipelines/release.toml.")
 
 
@@ -99,7 +107,7 @@ def _citation(settings: ReleaseSettings, version: str, parts: Sequence[RunPart])
     )
 
 
-def _protocol(parts: Sequence[RunPart], ears: pd.DataFrame, earlier: ReleaseFolder | None) -> Protocol | None:
+def _protocol(parts: Sequence[RunPart], ears: pd.DataFrame) -> Protocol | None:
     """Return the evaluation protocol for the test split, or None if that split has no ears.
 
     It uses the ears of the final lists. In a release without final lists, it uses those of the automatic lists.
@@ -113,10 +121,10 @@ def _protocol(parts: Sequence[RunPart], ears: pd.DataFrame, earlier: ReleaseFold
     tested = tested[["ear_id", "subject", "side"]].assign(
         photo=tested.run + "/" + tested.folder + "/" + tested.file_img
     )
-    return Protocol.draw(tested, parts[0].record.rules.seed, history.earlier_folds(parts, earlier))
+    return Protocol.draw(tested, parts[0].record.rules.seed, history.earlier_folds(parts))
 
 
-def _write_descriptions(card: DatasetCard, out: Path) -> None:
+def _write_descriptions(card: DatasetCard, date: datetime.date, out: Path) -> None:
     """Write the files that describe the lists: the protocol, statistics, card, metadata and changes."""
     if card.protocol:
         card.protocol.write(out)
@@ -127,12 +135,12 @@ def _write_descriptions(card: DatasetCard, out: Path) -> None:
         release_folder.INFO: card.info.model_dump_json(indent=1).encode() + b"\n",
         release_folder.CARD: str(card).encode(),
         citation.FILE: card.citation.as_cff(card.abstract).encode(),
-        croissant.FILE: croissant.as_croissant(out, described, card.citation, card.abstract).encode(),
     }
     if card.changes:
         files[changes.FILE] = as_csv(card.changes.lines)
     for name, data in files.items():
         (out / name).write_bytes(data)
+    croissant.write(out, described, card.citation, card.abstract, date)
 
 
 def _write_checksums(out: Path) -> None:

@@ -31,6 +31,8 @@ class ReleaseSettings(Settings):
     """Where the photos come from, as you would cite it."""
     url: str | None = Field(None, pattern=r"^https?://\S+$")
     """Where the release will be found."""
+    software_url: str | None = Field(None, pattern=r"^https?://\S+$")
+    """Where the release's readers can get earcurate, which they need to cut the crops."""
     doi: str | None = Field(None, pattern=r"^10\.\d{4,9}(\.\d+)?/[A-Za-z0-9:/_;.()\[\]\\-]+$")
     """The release's DOI."""
     date: datetime.date | None = None

@@ -45,10 +45,15 @@ def released_ears(parts: Sequence[RunPart]) -> pd.DataFrame:
     return ears
 
 
+def list_columns(parts: Sequence[RunPart]) -> list[str]:
+    """Return the columns of the lists of a release of these parts."""
+    return [*RELEASE_COLUMNS, "run"] if len(parts) > 1 else RELEASE_COLUMNS
+
+
 def write_lists(parts: Sequence[RunPart], ears: pd.DataFrame, out: Path) -> list[str]:
     """Write a list for each place and split, and return the paths, inside `out`, of those that are not empty."""
     splits = sorted({split for part in parts for split in part.run.frame(IMAGES, ["split"]).split.unique()})
-    columns = [*RELEASE_COLUMNS, "run"] if len(parts) > 1 else RELEASE_COLUMNS
+    columns = list_columns(parts)
     places = [Place.AUTOMATIC, Place.FINAL] if contents.has_final(parts) else [Place.AUTOMATIC]
     paths = []
     for place in places:

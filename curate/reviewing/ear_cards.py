@@ -85,6 +85,7 @@ def _doubts(ear: Any, rules: Rules) -> list[str]:
         "ratio": f"It is {ear.ratio:.1f} times as tall as wide, outside {rules.min_ratio} to {rules.max_ratio}.",
         "quality": f"Its quality is {ear.quality:.2f}, under {rules.min_quality}.",
         "owner": "It seems to be on someone else's head.",
+        "other_split": "This picture has been released in another split.",
         "duplicate": "The subject has a better copy of this photo.",
         "conflict": "This picture is also filed under another subject or split. Keep it only where it belongs.",
         "identity": "It is clearly unlike the subject's other ears.",

@@ -41,8 +41,11 @@ class _ReadTask(NamedTuple):
     shards: list[str]
 
 
-def read(run: Run, map_tasks: MapTasks = map) -> Embeddings:
-    """Return the embeddings of all of a run's ears, in the order of its ears table."""
+def read(run: Run, map_tasks: MapTasks = map, embedder: Embedder | None = None) -> Embeddings:
+    """Return the embeddings of all of a run's ears, in the order of its ears table.
+
+    With an `embedder`, the crops that another one has embedded are embedded anew. The result is not stored.
+    """
     ears = run.arrow(EARS, ["ear_id", "shard"])
     shard_numbers, names = pd.factorize(ears["shard"].to_pandas())
     ear_ids = ears["ear_id"].combine_chunks()
@@ -52,15 +55,19 @@ def read(run: Run, map_tasks: MapTasks = map) -> Embeddings:
         return _ReadTask(ear_ids.take(rows), names[np.unique(shard_numbers[rows])].tolist())
 
     packed, quality = np.zeros((len(ears), vectors.WIDTH), np.int8), np.full(len(ears), np.nan)
-    results = map_tasks(partial(_read_task, run.url), map(task_for, rows_by_task))
+    results = map_tasks(partial(_read_task, run.url, embedder), map(task_for, rows_by_task))
     for rows, found in zip(rows_by_task, results, strict=True):
         packed[rows], quality[rows] = found.packed, found.quality
     return Embeddings(packed, quality)
 
 
-def _read_task(run_url: str, task: _ReadTask) -> Embeddings:
-    run = Run(run_url)
-    stored = pa.concat_tables(shards.read(run, name, ["ear_id", "quality", "embedding"]) for name in task.shards)
+def _read_task(run_url: str, embedder: Embedder | None, task: _ReadTask) -> Embeddings:
+    run, columns = Run(run_url), ["ear_id", "quality", "embedding"]
+    if embedder:
+        tables = (with_embeddings(shards.read(run, name), embedder).select(columns) for name in task.shards)
+    else:
+        tables = (shards.read(run, name, columns) for name in task.shards)
+    stored = pa.concat_tables(tables)
     found = stored.take(pc.index_in(task.ear_ids, stored["ear_id"].combine_chunks()))
     packed = np.zeros((len(found), vectors.WIDTH), np.int8)
     values = b"".join(found["embedding"].drop_null().to_pylist())

@@ -1,30 +1,30 @@
 """Read the files of earlier versions of earcurate, by working out what they did not store from what they did.
 
-This happens on reading, and no file is rewritten. Format 1 is that of 0.1.0, and format 2 that of 0.2.0 and later.
-`tests/format_1` and `tests/format_2` hold examples of their files.
+This happens on reading, and no file is rewritten. Format 1 is that of 0.1.0, and format 2 that of 0.2.0.
+`tests/format_1` and `tests/format_2` hold examples of their files. `curate.cleaning.catalogue.loading` makes the
+catalogue that both lack.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from curate.curation.columns import HEAD
 from curate.options import validate
 from curate.runs.record import DecidedRecord, RecordedLayout, RunRecord
-from curate.runs.removal import Removal
 from curate.runs.settings import Rules
 from curate.sources import archives
 
 # A run keeps its rules. These came after format 1, so they are off in it.
 _RULES_OF_FORMAT_1 = {"identity": False, "min_train_photos": 1, "min_test_photos": 1}
-# The columns that format 1 lacks, and what they read as there.
-_COLUMNS_SINCE_FORMAT_2 = {
+# The columns that an earlier format lacks, and what they read as there.
+_LATER_COLUMNS = {
     **dict.fromkeys(["quality", "identity_score", "failed", "same_as", "faces", *HEAD]),
     "identity_doubtful": False,
+    "released_elsewhere": False,
 }
 
 
@@ -41,8 +41,8 @@ def upgraded_record(stored: dict[str, Any]) -> dict[str, Any]:
 def with_later_columns(table: pa.Table, today: pa.Schema, columns: Sequence[str] | None) -> pa.Table:
     """Return these columns of a table, or all of today's, whichever format it was written in."""
     wanted = today.names if columns is None else list(columns)
-    for name in (_COLUMNS_SINCE_FORMAT_2.keys() & wanted) - set(table.column_names):
-        value = pa.scalar(_COLUMNS_SINCE_FORMAT_2[name], today.field(name).type)
+    for name in (_LATER_COLUMNS.keys() & wanted) - set(table.column_names):
+        value = pa.scalar(_LATER_COLUMNS[name], today.field(name).type)
         table = table.append_column(name, pa.repeat(value, len(table)))
     return table.select(wanted)
 
@@ -56,21 +56,6 @@ def layout_of_format_1(record: RunRecord, photo: pd.Series) -> RecordedLayout:
         above = above[: -1 if pd.isna(photo.source_split) else -2]
     root_name = record.root.rpartition("/")[2]
     return RecordedLayout(wrappers=tuple(above), loose_subject=archives.stem(root_name) or root_name)
-
-
-def removals_of_format_1(
-    removals: Sequence[Removal], excluded_count: int, rows_named_by: Callable[[Iterable[Removal]], np.ndarray]
-) -> list[tuple[int, Removal]]:
-    """Return the row of each photo that a run excluded, with the removal behind it.
-
-    A photo that no line names as it is read today stays removed, by any removal that names its subject.
-    """
-    causes = [(row, removal) for removal in removals for row in rows_named_by([removal])]
-    unexplained = set(range(excluded_count)) - {row for row, _ in causes}
-    if unexplained:
-        of_subjects = ((row, removal) for removal in removals for row in rows_named_by([Removal(removal.subject)]))
-        causes += [(row, removal) for row, removal in of_subjects if row in unexplained]
-    return causes
 
 
 def keeps_conflicts(record: DecidedRecord) -> bool:

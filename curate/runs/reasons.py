@@ -10,9 +10,11 @@ REASONS = {
     "ratio": "too flat or too narrow",
     "quality": "of too little use for recognition",
     "owner": "someone else's ear",
+    "other_split": "released in another split",
     "duplicate": "a copy of another photo",
     "conflict": "under two subjects or splits",
     "identity": "unlike the subject's other ears",
-    "same_person": "a person of another split",
+    "same_person": "may be in another split too",
 }
-REASONS_A_REVIEWER_CANNOT_LIFT = ("excluded", "same_person")  # the ear stays dropped even if a reviewer keeps it
+# The ear stays dropped even if a reviewer keeps it.
+REASONS_A_REVIEWER_CANNOT_LIFT = ("excluded", "other_split", "same_person")

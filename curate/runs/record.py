@@ -65,6 +65,8 @@ class Selection(TypedDict):
     train: NotRequired[list[str]]
     test: NotRequired[list[str]]
     val: NotRequired[list[str]]
+    held: NotRequired[dict[str, int]]  # chosen subjects under the minimums, whom a release holds in place, by split
+    genders: NotRequired[dict[str, dict[str, int]]]  # chosen subjects, by split and by gender
     balanced: NotRequired[dict[str, dict[str, int]]]  # chosen subjects, by split and by the attribute's value
 
 

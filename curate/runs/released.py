@@ -3,6 +3,7 @@
 With it, later releases keep each subject in the same split and each ear in the same lists.
 """
 
+import datetime
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple, Self
@@ -13,16 +14,15 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from curate.curation.columns import BOX
-from curate.curation.geometry import MIN_IOU_OF_SAME_EAR, paired_overlaps
 from curate.errors import CurateError
 from curate.files.names import positions
-from curate.runs.run import Run
+from curate.runs.run import Run, as_parquet
 from curate.runs.settings import Rules
 
 FILE = "released.parquet"
 LINES = pa.schema(
     [
-        *((name, pa.string()) for name in ("ear_id", "split", "folder", "file_img", "place")),
+        *((name, pa.string()) for name in ("ear_id", "split", "folder", "file_img", "content_hash", "place")),
         *((name, pa.int32()) for name in BOX),
         ("identity_doubtful", pa.bool_()),
     ]
@@ -60,6 +60,7 @@ class History(BaseModel):
 
     rules: Rules = Rules.model_validate({})  # of the last release
     versions: dict[str, str] = {}  # the digest of each release's lists
+    dates: dict[str, datetime.date] = {}  # the day on which each release was first written, by its digest
     last: str | None = None  # the digest of the release whose places the lines give
     forgotten: list[str] = []  # the digests of releases whose places the user has given up
     folds: dict[str, int] = {}  # of the protocol, by subject
@@ -70,7 +71,7 @@ class Released:
     """Everything that a run has released.
 
     `lines` has a row for each ear that was ever released. An ear that a person has rejected or excluded keeps its
-    `place` there.
+    `place` there. Each build moves the lines to today's names and boxes; `content_hash` says which photo is meant.
     """
 
     history: History
@@ -83,21 +84,23 @@ class Released:
         try:
             with run.parquet(FILE) as file:
                 history = History.model_validate_json(file.schema_arrow.metadata[_HISTORY])
-                return cls(history, file.read().to_pandas(self_destruct=True, split_blocks=True))
+                lines = file.read().to_pandas(self_destruct=True, split_blocks=True)
         except CurateError as error:
             raise CurateError(
                 f"{FILE} in {run} is damaged; delete it, and give the last release as --since to the next export"
             ) from error
+        if "content_hash" not in lines:  # format 2
+            lines["content_hash"] = pd.Series(None, lines.index, dtype="str")
+        return cls(history, lines)
 
-    def write(self, run: Run) -> None:
-        described = LINES.with_metadata({_HISTORY: self.history.model_dump_json()})
-        with run.writer(FILE, described) as writer:
-            writer.write_table(pa.Table.from_pandas(self.lines, LINES, preserve_index=False).cast(described))
+    def as_bytes(self) -> bytes:
+        return as_parquet(self.lines, LINES.with_metadata({_HISTORY: self.history.model_dump_json()}))
 
     @property
     def splits(self) -> dict[str, str]:
-        """The split of each subject that was ever released."""
-        return self.lines.drop_duplicates("folder").set_index("folder").split.to_dict()
+        """The split of each subject that was ever released, except those whom their source has in several."""
+        pairs = self.lines[["folder", "split"]].drop_duplicates()
+        return pairs.drop_duplicates("folder", keep=False).set_index("folder").split.to_dict()
 
     @property
     def subjects(self) -> list[str]:
@@ -106,7 +109,7 @@ class Released:
 
     def marks(self, ears: pd.DataFrame) -> ReleaseMarks:
         """Return what the last release says of each of these ears."""
-        lines = self.lines_of(ears)
+        lines = positions(ears.ear_id, self.lines.ear_id)
 
         def of_ears(flags: pd.Series) -> np.ndarray:
             return np.append(flags.to_numpy(bool), False)[lines]  # line -1 gives the appended False
@@ -125,22 +128,3 @@ class Released:
         """Return a copy without any places or folds. The versions stay, so that none is used twice."""
         given_up: dict[str, object] = {"folds": {}, "last": None, "forgotten": list(self.history.versions.values())}
         return replace(self, history=self.history.model_copy(update=given_up), lines=self.lines[:0])
-
-    def lines_of(self, ears: pd.DataFrame) -> np.ndarray:
-        """Return each ear's row in `lines`, or -1 if it was never released.
-
-        New detector weights may move a box, which changes the ear's id. So a line whose id is gone is matched to the
-        box that overlaps it most in the same photo, as a reviewer's decision is.
-        """
-        if self.lines.empty or ears.empty:
-            return np.full(len(ears), -1)
-        found = positions(ears.ear_id, self.lines.ear_id)
-        is_lost = (positions(self.lines.ear_id, ears.ear_id) < 0) & (self.lines.place != Place.REMOVED)
-        named = ["folder", "file_img", *BOX]
-        lost = self.lines.loc[is_lost, named].reset_index(names="line")
-        rows = np.flatnonzero((found < 0) & ears.folder.isin(lost.folder.unique()))
-        pairs = lost.merge(ears[named].iloc[rows].assign(row=rows), on=named[:2], suffixes=("", "_now"))
-        pairs["overlap"] = paired_overlaps(pairs[BOX].to_numpy(), pairs[[f"{name}_now" for name in BOX]].to_numpy())
-        best = pairs[pairs.overlap >= MIN_IOU_OF_SAME_EAR].sort_values("overlap").drop_duplicates("line", keep="last")
-        found[best.row] = best.line
-        return found

@@ -8,7 +8,7 @@ from curate.files.pixels import has_photo_suffix
 
 
 class Removal(NamedTuple):
-    """A subject, or one photo of a subject, to remove. The names are as the user typed them."""
+    """A subject, or one photo of a subject, to remove. The photo's name is as the user typed it."""
 
     subject: str
     photo: str = ""  # empty for all of the subject's

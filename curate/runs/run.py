@@ -1,9 +1,11 @@
 """A run folder, on a disk or behind an fsspec URL."""
 
 import contextlib
+import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
 import pyarrow as pa
@@ -140,22 +142,34 @@ class Run(Location):
     @contextlib.contextmanager
     def writer(self, name: str, fields: pa.Schema) -> Iterator[pq.ParquetWriter]:
         """Yield a writer for a Parquet file, which replaces the old file when the block succeeds."""
-        repeated = [column for column in fields.names if column in _REPEATED]
-        with (
-            self.replacing(name) as file,
-            pq.ParquetWriter(
-                file,
-                fields,
-                use_dictionary=[*repeated, _ITEMS_OF_FAILED],
-                write_statistics=repeated,
-                write_page_checksum=True,
-            ) as writer,
-        ):
+        with self.replacing(name) as file, _parquet_writer(file, fields) as writer:
             yield writer
 
 
+def as_parquet(table: pd.DataFrame, fields: pa.Schema) -> bytes:
+    """Return these fields of a table as a Parquet file, with the metadata of `fields`."""
+    file = io.BytesIO()
+    with _parquet_writer(file, fields) as writer:
+        writer.write_table(pa.Table.from_pandas(table, fields, preserve_index=False).cast(fields))
+    return file.getvalue()
+
+
+def _parquet_writer(file: IO[bytes], fields: pa.Schema) -> pq.ParquetWriter:
+    repeated = [column for column in fields.names if column in _REPEATED]
+    return pq.ParquetWriter(
+        file,
+        fields,
+        use_dictionary=[*repeated, _ITEMS_OF_FAILED],
+        write_statistics=repeated,
+        write_page_checksum=True,
+    )
+
+
 # Columns with few different values, which are stored with dictionary encoding.
-_REPEATED = {"split", "source_split", "folder", "status", "gender", "side", "model_side", "reason", "shard", "place"}
+_REPEATED = {
+    *("split", "source_split", "folder", "subject", "status", "gender"),
+    *("side", "model_side", "reason", "shard", "place", "removal"),
+}
 _ITEMS_OF_FAILED = "failed.list.element"
 
 

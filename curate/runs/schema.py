@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from curate.curation.columns import ALIGNMENT, FACE, HEAD
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 _PHOTO_NAME = [("split", pa.string()), ("folder", pa.string()), ("file_img", pa.string())]
@@ -61,6 +61,7 @@ IMAGES = pa.schema(
         ("copy_group", pa.int32()),
         ("copy_elsewhere", pa.bool_()),
         ("excluded", pa.bool_()),
+        ("released_elsewhere", pa.bool_()),
         ("shard", pa.string()),
     ]
 )

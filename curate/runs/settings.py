@@ -1,4 +1,4 @@
-"""The rules that turn measurements into verdicts. The filters' and the selection's defaults are the paper's."""
+"""The rules that turn measurements into verdicts. The filters' defaults are the paper's."""
 
 import re
 from typing import Self
@@ -33,7 +33,7 @@ class Rules(Settings):
     """Keep one of a subject's copies of a picture."""
     identity: bool = True
     """Drop or mark ears that are unlike their subject's other ears, and keep one person in one split."""
-    min_train_ears: int = Field(250, ge=1)
+    min_train_ears: int = Field(20, ge=1)
     """Kept ears that a train subject needs for the final release; 2 unless the source is vggface2."""
     min_train_photos: int = Field(2, ge=1)
     """Photos with a kept ear that a train subject needs."""
@@ -41,7 +41,7 @@ class Rules(Settings):
     """The most train subjects in the final release: those most varied in ear size and ratio."""
     train_ears: int = Field(0, ge=0)
     """The most ears of each train subject in the final release, or 0 for all; 100 unless the source is vggface2."""
-    min_test_ears: int = Field(150, ge=1)
+    min_test_ears: int = Field(20, ge=1)
     """Kept ears that a test subject needs for the final release; 2 unless the source is vggface2."""
     min_test_photos: int = Field(2, ge=1)
     """Photos with a kept ear that a test subject needs."""

@@ -8,15 +8,15 @@ from curate.runs import schema
 from curate.runs.run import EARS, Run
 
 
-def replace_columns(run: Run, name: str, columns: pd.DataFrame) -> None:
-    """Rewrite a table with new values in these columns.
+def replace_columns(run: Run, name: str, columns: pd.DataFrame, into: Run | None = None) -> None:
+    """Rewrite a table with new values in these columns. With `into`, write the result there and leave `run` as it is.
 
     `failed` is given as rule names with spaces between them. An excluded ear also loses its mask.
     """
     wanted = schema.EARS if name == EARS else schema.IMAGES
     others = [column for column in wanted.names if column not in columns]
     start = 0
-    with run.writer(name, wanted) as writer:
+    with (into or run).writer(name, wanted) as writer:
         for batch in run.batches(name, others):
             part = columns.iloc[start : start + len(batch)]
             start += len(batch)

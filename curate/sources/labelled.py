@@ -13,6 +13,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from curate.errors import InputError
+from curate.files.orientation import UPRIGHT, stored_size, upright_mask
 from curate.files.pixels import as_pixels, has_photo_suffix, is_litter
 from curate.files.text import read_text
 
@@ -109,7 +110,8 @@ def read_celebamask(root: Path) -> Iterator[LabelledPhoto]:
 def read_coco(annotations: Path, images: Path) -> Iterator[LabelledPhoto]:
     """Yield the photos of a COCO JSON file with their ears.
 
-    The ears are the instances of the only category, or of the categories with the word "ear" in their name.
+    The ears are the instances of the only category, or of the categories with the word "ear" in their name. An
+    image with an `exif_orientation`, as `curate export` writes it, has its masks on the pixels as they are stored.
     """
     try:
         data = json.loads(read_text(annotations, str(annotations)))
@@ -122,19 +124,23 @@ def read_coco(annotations: Path, images: Path) -> Iterator[LabelledPhoto]:
         for annotation in data["annotations"]:
             if annotation["category_id"] in ears:
                 by_image[annotation["image_id"]].append(annotation)
-        entries = [(images / image["file_name"], by_image[image["id"]]) for image in data["images"]]
+        entries = [
+            (images / image["file_name"], image.get("exif_orientation", UPRIGHT), by_image[image["id"]])
+            for image in data["images"]
+        ]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"cannot read {annotations} as COCO JSON: {error!r}") from error
     if not ears:
         raise InputError(f"{annotations} has no category named ear")
-    for path, instances in entries:
+    for path, orientation, instances in entries:
         photo = LabelledPhoto(path, as_pixels(path))
         for instance in instances:
             if not instance.get("segmentation"):
                 raise InputError(f"an ear in {path.name} has no segmentation in {annotations}")
             named = [instance.get("side"), *words[instance["category_id"]]]
             side = next((word for word in named if word in ("left", "right")), None)
-            mask = _coco_mask(instance["segmentation"], *photo.pixels.shape[:2])
+            width, height = stored_size(photo.pixels.shape[1], photo.pixels.shape[0], orientation)
+            mask = upright_mask(_coco_mask(instance["segmentation"], height, width), orientation)
             if mask.any():
                 photo.ears.append(ear_from_mask(mask, side))
                 photo.ears[-1].trust = -1.0 if instance.get("iscrowd") else 1.0

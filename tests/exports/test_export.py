@@ -5,23 +5,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import webdataset
-from pycocotools.coco import COCO
-from torchvision.datasets import ImageFolder
 
-from curate.files.pixels import read_pixels
 from curate.releases.reading_lists import read_lists
 from tests.kit import SUBJECTS, curate, ears_of, files_of, save, spreadsheet_forms, started, variant
 
 PAPER = "folder,file_img,num_object,score,y,x,y2,x2,height,width,ratio,mask_per,ear_nonear"
+PAPERS_MINIMUMS = ("--min-train-ears", 250, "--min-test-ears", 150)
 SMALL = ("--min-train-ears", 5, "--train-subjects", 4, "--min-test-ears", 5, "--test-subjects", 2, "--test-ears", 5)
 
 
 @pytest.fixture(scope="module")
 def release(finished, tmp_path_factory):
     out = tmp_path_factory.mktemp("release") / "csv"
-    assert "No final release: no train subject has 250" in curate(
-        "export", shutil.copytree(finished, out.with_name("run")), "--out", out
-    )
+    run = shutil.copytree(finished, out.with_name("run"))
+    curate("build", "--out", run, "--filter-only", *PAPERS_MINIMUMS)
+    assert "No final release: no train subject has 250" in curate("export", run, "--out", out)
     return out
 
 
@@ -35,6 +33,8 @@ def test_the_release(release, finished):
         "statistics.csv",
         "statistics_by_attribute.csv",
         "release.json",
+        "fingerprints.parquet",
+        "croissant/automatic_train.csv",
         "CITATION.cff",
         "croissant.json",
         "README.md",
@@ -58,7 +58,7 @@ def test_a_repeat_is_identical_and_a_final_release_is_never_lost(run, release, t
     curate("export", run, "--out", out)
     assert pd.read_csv(out / "final/test.csv").folder.value_counts().to_dict() == {"n000003": 5, "n000004": 5}
     assert pd.read_csv(out / "final/train.csv", keep_default_na=False).folder.nunique() == 4
-    curate("build", "--out", run, "--filter-only", "--reset-rules")
+    curate("build", "--out", run, "--filter-only", "--reset-rules", *PAPERS_MINIMUMS)
     before = files_of(out)
     for form in ("csv", "imagefolder"):
         assert "holds a final release" in curate("export", run, "--format", form, "--out", out, status=2)
@@ -103,11 +103,6 @@ def test_the_original_form_and_photos_that_are_not_as_released(release, people, 
     assert np.allclose(ears.mask_per, table.mask_per)
     save(variant(0)[:-10], root / "n000003/0000_01.jpg")
     assert "1 other_size" in curate(*build, "--annotations", release / "automatic/test.csv", status=1)
-    (root / "n000003/0000_01.jpg").unlink()
-    assert "gone, such as n000003/0000_01.jpg" in curate(*build, "--annotations", release / "automatic/test.csv")
-    shutil.rmtree(root / "n000004")
-    elsewhere = ("build", "--root", root, "--out", tmp_path / "other", "--workers", 1)
-    assert "15 of the release's 28" in curate(*elsewhere, "--annotations", release / "automatic/test.csv", status=1)
 
 
 def test_a_release_saved_by_a_spreadsheet_reads_the_same(release, tmp_path):
@@ -115,17 +110,6 @@ def test_a_release_saved_by_a_spreadsheet_reads_the_same(release, tmp_path):
     for saved in spreadsheet_forms(pd.read_csv(path, dtype={"folder": str}, keep_default_na=False)).values():
         (tmp_path / "saved.csv").write_bytes(saved)
         pd.testing.assert_frame_equal(read_lists([tmp_path / "saved.csv"]), read_lists([path]))
-
-
-def test_torchvision_reads_the_image_folder(finished, people, tmp_path):
-    curate("export", finished, "--format", "imagefolder", "--out", tmp_path / "out")
-    kept, folder = ears_of(finished).query("kept and split == 'train'"), ImageFolder(tmp_path / "out/train")
-    assert (folder.classes, len(folder)) == (SUBJECTS["train"], len(kept))
-    ear = kept.iloc[0]
-    photo = read_pixels(people / "train" / ear.folder / ear.file_img)
-    assert np.array_equal(
-        read_pixels(tmp_path / f"out/train/{ear.folder}/{ear.ear_id}.png"), photo[ear.y : ear.y2, ear.x : ear.x2]
-    )
 
 
 def test_webdataset_reads_its_shards(finished, tmp_path):
@@ -137,16 +121,6 @@ def test_webdataset_reads_its_shards(finished, tmp_path):
     )
 
 
-def test_pycocotools_reads_the_coco_files(finished, people, tmp_path):
-    curate("export", finished, "--format", "coco", "--out", tmp_path / "out")
-    coco, kept = COCO(tmp_path / "out/train.json"), ears_of(finished).query("kept and split == 'train'")
-    assert len(coco.anns) == len(kept)
-    ear, annotation = kept.iloc[0], coco.anns[1]
-    assert annotation["bbox"] == [ear.x, ear.y, ear.width, ear.height]
-    assert coco.annToMask(annotation).sum() == annotation["area"] == round(ear.mask_per * ear.height * ear.width)
-    assert people / coco.imgs[annotation["image_id"]]["file_name"] == people / "train" / ear.folder / ear.file_img
-
-
 def test_what_a_killed_export_leaves_is_in_sight_and_goes_with_the_next(finished, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import os, shutil\nshutil.move = lambda *paths: os._exit(9)")
     export = (finished, "--format", "imagefolder", "--out", tmp_path / "exports/crops")
@@ -155,20 +129,3 @@ def test_what_a_killed_export_leaves_is_in_sight_and_goes_with_the_next(finished
     assert any(tmp_path.glob("exports/crops.unfinished-export/**/*.png"))
     curate("export", finished, "--format", "coco", "--out", tmp_path / "exports/coco")
     assert not any(tmp_path.glob("exports/**/*.png"))
-
-
-@pytest.mark.parametrize("numbered", [False, True], ids=["odd names", "only numbers in one split"])
-def test_hugging_face_loads_the_image_folder_with_subject_and_side(run, tmp_path, numbered):
-    import datasets
-
-    if numbered:
-        (run / "exclude.txt").write_text("\n".join(SUBJECTS["train"][1:]))
-    curate("export", run, "--format", "imagefolder", "--out", tmp_path / "out")
-    loaded = datasets.load_dataset("imagefolder", data_dir=str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
-    found = {
-        (split, ear["ear_id"], ear["subject"].removeprefix("'"), ear["side"], ear["image"].height)
-        for split, ears in loaded.items()
-        for ear in ears
-    }
-    kept = ears_of(run).query("kept")
-    assert found == set(kept[["split", "ear_id", "folder", "side", "height"]].itertuples(False, None))

@@ -22,7 +22,7 @@ def table(subjects):
 def test_the_lists_keep_their_promises(subjects, seed):
     ears = table(subjects)
     protocol, by_id = Protocol.draw(ears, seed, {}), ears.set_index("ear_id")
-    assert protocol.folds.value_counts().min() >= min(2, len(subjects))
+    assert protocol.folds.value_counts().min() >= min(5, len(subjects))
     for kind, pairs in protocol.pairs.items():
         one, other = (by_id.loc[pairs[name]].set_axis(pairs.index) for name in ("ear_id_1", "ear_id_2"))
         assert ((one.side == other.side) == (kind == "same_side")).all()
@@ -48,7 +48,7 @@ def test_subjects_keep_their_folds_as_others_come_and_go():
     first = Protocol.draw(table([[["left"]] * 2] * 6), 0, {}).folds
     second = Protocol.draw(table([[]] + [[["left"]] * 2] * 19), 0, first.to_dict()).folds
     assert second[first.index[1:]].equals(first[1:])
-    assert sorted(second.value_counts()) == [3, 4, 4, 4, 4]
+    assert sorted(second.value_counts()) == [6, 6, 7]
 
 
 @given(st.lists(st.integers(1, 5), max_size=8), st.integers(0, 8))

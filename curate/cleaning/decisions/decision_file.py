@@ -1,6 +1,6 @@
 """Read and write `decisions.csv`, the run's log of reviewers' decisions.
 
-Lines are only ever added, and a line with a later `time` overrides an earlier one. People may open, sort and save the
+No line is ever removed, and a line with a later `time` overrides an earlier one. People may open, sort and save the
 file in a spreadsheet, so every line gets a distinct time, and the order of the rows does not matter.
 """
 
@@ -43,7 +43,12 @@ def from_sheet(sheet: Sheet) -> pd.DataFrame:
     _check_order_is_known(sheet, lines.assign(time=times))
     # A line that someone added without a time, or with one in another form, is the newest.
     times = times.fillna(times.max() + _MICROSECOND if times.notna().any() else pd.Timestamp(0, tz="UTC"))
-    lines = lines.assign(time=times).sort_values("time", kind="stable", ignore_index=True)
+    return in_order(lines.assign(time=times))
+
+
+def in_order(lines: pd.DataFrame) -> pd.DataFrame:
+    """Return the lines oldest first, each with a time of its own."""
+    lines = lines.sort_values("time", kind="stable", ignore_index=True)
     return lines.assign(time=_strictly_increasing(lines.time))
 
 

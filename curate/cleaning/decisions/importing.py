@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from curate.cleaning.catalogue.loading import load_catalogue
 from curate.cleaning.decisions import decision_file
+from curate.cleaning.decisions.relocating import moved_decisions
 from curate.cleaning.identity import same_person_file
 from curate.cleaning.identity.same_person import home_splits
 from curate.curation.columns import BOX, SIDES
@@ -59,8 +61,9 @@ def import_csv(run: Run, path: Path) -> int:
 
 def _import_history(run: Run, sheet: Sheet) -> int:
     """Merge another run's `decisions.csv` into this run's, and return its number of lines."""
-    lines = decision_file.from_sheet(sheet)
-    if len(lines) and not lines.folder.isin(run.frame(IMAGES, ["folder"]).folder.unique()).any():
+    lines, photos = decision_file.from_sheet(sheet), run.frame(IMAGES, ["folder", "content_hash"])
+    lines = moved_decisions(run, load_catalogue(run), lines, new_contents=photos.content_hash)
+    if len(lines) and not lines.folder.isin(photos.folder.unique()).any():
         raise InputError(f"{sheet.name} is about other subjects than those of {run}")
     decision_file.merge(run, lines)
     return len(lines)

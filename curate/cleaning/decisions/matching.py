@@ -1,7 +1,8 @@
 """Match the reviewers' decisions to the ears as they are now.
 
 A new build can move an ear's box and change its id, and a photo can be replaced under the same name. So a decision
-stores its box and its photo's perceptual hash, and applies to the ear that it overlaps most in the same picture.
+stores its box and its photo's perceptual hash, and applies to the ear that it overlaps most in the same picture. When a
+photo is renamed or resized, the build moves its lines; see `relocating`.
 """
 
 import pandas as pd
@@ -19,12 +20,17 @@ def match_decisions(lines: pd.DataFrame, ears: pd.DataFrame, photos: pd.DataFram
     The first table is indexed by ear row. It has the last `decision` and `side` since the ear's last undo, and in
     `decided` the number of the line that gave the decision.
     """
-    pairs = _best_fits(_candidate_pairs(lines, ears), photos)
+    pairs = fitting_ears(lines, ears, photos)
     last_undo = pairs.line.where(pairs.decision == "undo").groupby(pairs.row).transform("max")
     is_undone = pairs.line <= last_undo  # false for an ear without an undo
     pairs["decided"] = pairs.line.where(pairs.decision != "")
     standing = pairs[~is_undone].set_index("row")[["decision", "side", "decided"]].replace("", None)
     return standing.groupby(level=0).last(), lines.drop(pairs.line)
+
+
+def fitting_ears(lines: pd.DataFrame, ears: pd.DataFrame, photos: pd.DataFrame) -> pd.DataFrame:
+    """Return the lines that fit an ear, each with its number as `line` and the ear's as `row`."""
+    return _best_fits(_candidate_pairs(lines, ears), photos)
 
 
 def _candidate_pairs(lines: pd.DataFrame, ears: pd.DataFrame) -> pd.DataFrame:

@@ -11,6 +11,7 @@ MIN_AGREEMENT = 0.82  # of copies with near hashes; different photos of one pers
 MIN_FAR_AGREEMENT = 0.92  # of copies with far hashes; such photos reach 0.89
 FAR_DISTANCE = 56  # two hashes are far if more bits than this differ
 
+_MIN_BRIGHTNESS_RATIO = 1.03  # of two thumbnails' means; from here on one counts as brightened
 _MAX_ROTATION_TERMS = 0.02  # the two off-diagonal terms of an affine map together; about half a degree
 _BORDER_PIXELS = 8  # of a thumbnail, which are not compared
 _ECC_MAX_ITERATIONS = 15
@@ -29,7 +30,7 @@ def agreement(first: np.ndarray, second: np.ndarray, is_close_up: bool = False) 
     A face changes from shot to shot, but an ear does not. So two close-ups, which show no face, get 0 unless they are
     almost identical.
     """
-    first, second = first.astype(np.float32), second.astype(np.float32)
+    first, second = _with_equal_tones(first.astype(np.float32), second.astype(np.float32))
     matrix = register(first, second, np.eye(2, 3))
     if matrix is None:
         return 0.0
@@ -40,6 +41,25 @@ def agreement(first: np.ndarray, second: np.ndarray, is_close_up: bool = False) 
     if is_close_up and (_is_rotated(matrix) or lowest < MIN_FAR_AGREEMENT):
         return 0.0
     return lowest
+
+
+def _with_equal_tones(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return both thumbnails, with the histogram of a clearly darker one matched to that of the brighter one.
+
+    Brightening a photo wipes out the detail of its lightest parts, and this does the same to the original.
+    """
+    if first.mean() > _MIN_BRIGHTNESS_RATIO * second.mean():
+        return first, _matched_to(second, first)
+    if second.mean() > _MIN_BRIGHTNESS_RATIO * first.mean():
+        return _matched_to(first, second), second
+    return first, second
+
+
+def _matched_to(picture: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Return the picture with each grey level replaced by the reference's level of the same rank."""
+    _, level_of_pixel, counts = np.unique(picture, return_inverse=True, return_counts=True)
+    middle_ranks = np.cumsum(counts) - (counts + 1) // 2
+    return np.sort(reference, axis=None)[middle_ranks][level_of_pixel].reshape(picture.shape)
 
 
 def _is_rotated(matrix: np.ndarray) -> bool:

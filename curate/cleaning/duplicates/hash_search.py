@@ -17,6 +17,7 @@ from joblib import cpu_count
 from curate.cleaning.duplicates.comparison import FAR_DISTANCE, MIN_AGREEMENT, MIN_FAR_AGREEMENT
 from curate.cleaning.duplicates.groups import IndexPairs
 from curate.curation.components import connected_components
+from curate.parallel import slices
 
 # Hamming distances between two hashes, in bits of 256.
 MAX_CERTAIN_COPY_DISTANCE = 12  # such a pair is a copy without a look at its thumbnails
@@ -29,6 +30,7 @@ _BAND_BITS_WITHIN_SUBJECT = 8
 _NEIGHBOURS_COMPARED = 8  # the photos after each one in its bucket
 _MAX_THREADS = 4  # each holds several arrays as long as the hashes
 _HASHES_PER_BATCH = 2**16
+_MAX_PAIRS_TO_COMPARE_ALL = 10**8
 
 # A hash has a bit for each of 16 x 16 frequencies, row by row.
 _ODD_COLUMNS = np.uint64(0x5555555555555555)  # mirroring negates the odd horizontal frequencies
@@ -92,6 +94,25 @@ def copy_groups(words: np.ndarray, subjects: np.ndarray, confirm: Confirm | None
     groups = np.empty(len(words), np.int32)
     groups[order] = np.where(np.bincount(labels)[labels] > 1, labels, -1)
     return groups
+
+
+def close_pairs_between(words: np.ndarray, others: np.ndarray) -> IndexPairs:
+    """Return pairs of a row of `words` and a row of `others` that are within `MAX_DISTANCE_ACROSS_SUBJECTS`.
+
+    Few hashes are all compared with each other. Many are searched by buckets, which may miss the farther pairs.
+    """
+    if len(words) * len(others) <= _MAX_PAIRS_TO_COMPARE_ALL:
+        pairs: list[IndexPairs] = [(np.zeros(0, int), np.zeros(0, int))]
+        for some in slices(len(words), max(1, _HASHES_PER_BATCH // max(1, len(others)))):
+            first, second = np.nonzero(distance(words[some, None], others) <= MAX_DISTANCE_ACROSS_SUBJECTS)
+            pairs.append((some.start + first, second))
+        return _unique_pairs(pairs)
+    both = np.concatenate([words, others])
+    order = np.lexsort(both.T)
+    each_alone = np.arange(len(both), dtype=np.uint64)
+    first, second = np.sort(order[np.stack(_candidate_pairs(both[order], each_alone))], axis=0)
+    is_between = (first < len(words)) & (second >= len(words))
+    return first[is_between], second[is_between] - len(words)
 
 
 def _candidate_pairs(words: np.ndarray, subjects: np.ndarray) -> IndexPairs:

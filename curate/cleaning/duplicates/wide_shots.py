@@ -26,6 +26,14 @@ _MIN_AGREEMENT_IF_RESCALED = 0.7
 _MAX_PAIRS_IN_MEMORY = 2000
 
 
+def is_wide_or_earless(run: Run) -> np.ndarray:
+    """Return which of a run's photos are wide shots or have no ear. Their hashes may say little of who is in them."""
+    ears, sizes = run.frame(EARS, ["photo", "height"]), run.frame(IMAGES, ["width", "height"])
+    tallest = np.zeros(len(sizes), np.int32)
+    np.maximum.at(tallest, ears.photo.to_numpy(), ears.height.to_numpy())
+    return ~(np.maximum(sizes.width, sizes.height) <= _MIN_WIDE_SHOT_EAR_HEIGHTS * tallest).to_numpy()
+
+
 def split_false_groups(run: Run, groups: np.ndarray, embeddings: Embeddings) -> np.ndarray:
     """Return the copy groups, in which wide shots stay together only if their ears agree or their bytes are equal.
 

@@ -10,21 +10,21 @@ import shutil
 import numpy as np
 import pandas as pd
 
-from curate.cleaning.exclusions.exclusion_list import ExclusionList
+from curate.cleaning.exclusions.removals import Removals
 from curate.errors import InputError
 from curate.runs import shards
 from curate.runs.lock import locked
 from curate.runs.run import IMAGES, REVIEW_LOCK, Run
 
 
-def paths_by_shard(run: Run, photos: pd.DataFrame, exclusions: ExclusionList) -> dict[str, set[str]]:
+def paths_by_shard(run: Run, photos: pd.DataFrame, removals: Removals) -> dict[str, set[str]]:
     """Return the paths of the photos to erase, by shard name. `photos` is the run's table, with the new `excluded`."""
     excluded = run.rows(IMAGES, np.flatnonzero(photos.excluded), ["path", "shard"])
     paths = {name: set(group.path) for name, group in excluded.groupby("shard")}
-    return paths | _in_unused_shards(run, exclusions) if exclusions.understood else paths
+    return paths | _in_unused_shards(run, removals) if removals.understood else paths
 
 
-def _in_unused_shards(run: Run, exclusions: ExclusionList) -> dict[str, set[str]]:
+def _in_unused_shards(run: Run, removals: Removals) -> dict[str, set[str]]:
     """Return the paths of excluded photos in the shards that the tables do not use, and delete any damaged one.
 
     Such shards remain when a trial with --limit follows a larger build.
@@ -36,7 +36,7 @@ def _in_unused_shards(run: Run, exclusions: ExclusionList) -> dict[str, set[str]
         except shards.DamagedShardError:  # of no use to a later build, and it may hold these photos
             shards.remove(run, name)
             continue
-        if excluded := set(rows.path[exclusions.named(rows)]):
+        if excluded := set(rows.path[removals.covers(rows)]):
             paths[name] = excluded
     return paths
 

@@ -4,7 +4,7 @@ The build lists the pairs that it suspects, and a reviewer fills in `decision`. 
 written in is never removed. The other lines are replaced by each build's findings.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 from curate.cleaning.exclusions.exclusion_lines import Names
 from curate.cleaning.identity.same_person import DIFFERENT, SAME, joined_names
 from curate.errors import InputError
+from curate.files.names import renamed
 from curate.files.spreadsheet import FOR_EXCEL, Sheet, as_csv, read_sheet
 from curate.runs.record import Lookalike
 from curate.runs.run import Run
@@ -46,9 +47,9 @@ def listed(run: Run, found: Sequence[Lookalike], homes: pd.Series, imported: She
     """
     names = _name_index(homes)
     sheets = [read_sheet(run.read(FILE), f"{run}/{FILE}", [HEADER])] if run.exists(FILE) else []
-    written = [_written_lines(sheet, names) for sheet in (*sheets, imported) if sheet]
+    by_people = [_written_lines(sheet, names) for sheet in (*sheets, imported) if sheet]
     new = pd.DataFrame([sorted([pair.subject, pair.other]) for pair in found], columns=_PAIR_COLUMNS, dtype="str")
-    all_lines = pd.concat([new.assign(decision=""), *written]).replace("", None)
+    all_lines = pd.concat([new.assign(decision=""), *by_people]).replace("", None)
     lines = all_lines.groupby(_PAIR_COLUMNS, sort=False, as_index=False).last().fillna("").astype("str")
     _check_consistent(lines, f"{run}/{FILE}")
 
@@ -60,6 +61,18 @@ def listed(run: Run, found: Sequence[Lookalike], homes: pd.Series, imported: She
     note_columns = [name for name in lines if name not in our_columns]
     decided = lines.loc[lines.decision != "", _PAIR_COLUMNS].to_numpy().ravel()
     return Pairs(lines[our_columns + note_columns], sorted(set(decided) - set(homes.index)))
+
+
+def written(run: Run, subjects: pd.Series) -> pd.DataFrame:
+    """Return the lines that people have written, with the names spelled as in `subjects`."""
+    return listed(run, [], pd.Series(None, subjects.unique(), dtype="str")).lines
+
+
+def with_new_names(run: Run, subjects: pd.Series, new_names: Mapping[str, str]) -> bytes:
+    """Return the content of the file after some of these `subjects` have been renamed."""
+    lines = written(run, subjects)
+    lines = lines.assign(**{column: renamed(lines[column], new_names) for column in _PAIR_COLUMNS})
+    return as_csv(lines[lines.subject != lines.other], encoding=FOR_EXCEL)
 
 
 def start_with(run: Run, joined: pd.DataFrame) -> None:
