@@ -6,8 +6,9 @@ they can be published with the release.
 """
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import matplotlib
 import numpy as np
 import pandas as pd
 
@@ -17,6 +18,8 @@ from curate.runs.released import Place
 FOLDER = "figures"
 _BINS = 30
 _AXIS_END_PERCENTILE = 99.5  # larger values count in the last bar
+# This font comes with Matplotlib too. Embedding the default one takes most of the time of a small release.
+_FONT: dict[Any, Any] = {"font.family": "cmss10", "axes.unicode_minus": False}
 _COLOURS = {Place.AUTOMATIC: "#b9c0c9", Place.FINAL: "#2f6fb5"}
 
 
@@ -47,7 +50,7 @@ def write_figures(ears: pd.DataFrame, release: Path) -> list[str]:
 
 def _as_pdf(histogram: _Histogram) -> bytes:
     edges = _bin_edges(histogram.values[Place.AUTOMATIC])
-    with column_figure() as figure:
+    with column_figure() as figure, matplotlib.rc_context(_FONT):
         axes = figure.subplots()
         for place, values in histogram.values.items():
             if len(values):
