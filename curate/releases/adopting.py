@@ -72,7 +72,16 @@ def adoptions(parts: Sequence[RunPart], earlier: EarlierRelease) -> list[Adoptio
     paired = _paired_runs(comparisons, earlier.ears)
     if len(earlier.ears) and not paired:
         raise InputError(f"--since {earlier.folder.path} has no photo in common with {parts[0].run}")
-    return [comparison.adoption(paired.get(number)) for number, comparison in enumerate(comparisons)]
+    # What none of the parts continues or remembers is left for all of them to remember.
+    is_continued = earlier.ears.run.isin(list(paired.values()))
+    remembered = pd.concat(comparison.released.lines.content_hash for comparison in comparisons)
+    results = []
+    for number, comparison in enumerate(comparisons):
+        past = comparison.others.dropna(subset="split")
+        past = past if len(parts) == 1 else past[positions(past.content_hash, remembered) < 0]
+        nameless = pd.concat([comparison.listed[~is_continued], past], ignore_index=True)
+        results.append(comparison.adoption(paired.get(number), nameless))
+    return results
 
 
 def _paired_runs(comparisons: Sequence["_Comparison"], ears: pd.DataFrame) -> dict[int, str]:
@@ -134,17 +143,18 @@ class _Comparison:
         has_same_id = positions(listed.ear_id, self.part.run.frame(EARS, ["ear_id"]).ear_id) >= 0
         return _MatchScore(int(has_same_id.sum()), int((listed.picture >= 0).sum()), run_name == self.part.name)
 
-    def adoption(self, run_name: str | None) -> Adoption:
-        """Return what the part takes over, if it continues the release's run of this name."""
-        is_own = self.listed.run.isin([run_name])
-        own = self.listed[is_own]
+    def adoption(self, run_name: str | None, nameless: pd.DataFrame) -> Adoption:
+        """Return what the part takes over, if it continues the release's run of this name.
+
+        `nameless` are other photos of the release, of which only the split is taken over.
+        """
+        own = self.listed[self.listed.run.isin([run_name])]
         removed = _with_pseudonyms(self.others[self.others.removal.notna()])
         named = pd.concat([own[["folder", "picture"]], removed.query("removal == 'person'")[["folder", "picture"]]])
         unrecognised = -1 - np.arange(len(named))  # a number of its own for each, so that they count as pictures
         named = named.assign(subject=named.folder, picture=np.where(named.picture < 0, unrecognised, named.picture))
         new_names = new_subject_names(named, self.known.photos)
         removed = self._not_yet_applied(removed.assign(subject=renamed(removed.folder, new_names)))
-        nameless = pd.concat([self.listed[~is_own], self.others[self.others.split.notna()]], ignore_index=True)
         nameless = nameless.assign(ear_id="", folder="", file_img="", subject="", place=Place.REMOVED.value)
 
         photos = pd.concat([own.assign(subject=renamed(own.folder, new_names)), nameless], ignore_index=True)

@@ -19,7 +19,7 @@ FOLDER = "figures"
 _BINS = 30
 _AXIS_END_PERCENTILE = 99.5  # larger values count in the last bar
 # This font comes with Matplotlib too. Embedding the default one takes most of the time of a small release.
-_FONT: dict[Any, Any] = {"font.family": "cmss10", "axes.unicode_minus": False}
+_FONT: dict[Any, Any] = {"font.family": "STIXGeneral"}
 _COLOURS = {Place.AUTOMATIC: "#b9c0c9", Place.FINAL: "#2f6fb5"}
 
 

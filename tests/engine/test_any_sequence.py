@@ -1,59 +1,49 @@
 """Whatever a user does to a run, in whatever order, the promises about their data hold."""
 
 import itertools
+import random
 import shutil
-import tempfile
-from pathlib import Path
 
 import pandas as pd
-from hypothesis import Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+import pytest
 
+from curate import open_run
 from curate.curation.geometry import resize
 from tests.kit import curate, ears_of, files_of, images_of, save, variant, worker_in_this_process
 
 RULES = ("--source", "folder", "--test-share", 0.5, "--search-size", 192, "--no-identity")  # everyone has one face
-PEOPLE = 4
+QUICK_OR_WHOLE = [("--filter-only",), ()]
+PEOPLE = 5
 PHOTOS_EACH = 3
 OWN_PICTURE_IN_OTHER_RUN = 99
-anything = st.integers(0, 999)
 
 
-def pick(items, number):
-    return sorted(items)[number % len(items)]
-
-
-class Lab(RuleBasedStateMachine):
+class Lab:
     """A run whose photos change, and a second run that has person 0 under another name.
 
     People and pictures are numbers. The names of folders and files say nothing of them.
     """
 
-    def __init__(self, worker, prepared, scratch):
-        super().__init__()
-        self.worker, self.prepared, self.folder = worker, prepared, Path(tempfile.mkdtemp(dir=scratch))
-        self.run, self.photos, self.other = self.folder / "run", self.folder / "photos", self.folder / "other"
+    def __init__(self, folder, other, worker, seed):
+        self.folder, self.worker, self.random = folder, worker, random.Random(seed)
+        self.run, self.photos, self.other = folder / "run", folder / "photos", shutil.copytree(other, folder / "other")
         self.numbers = itertools.count(PEOPLE * PHOTOS_EACH)
-        self.person_in = {}  # by folder
+        self.person_in = {f"p{person}": person for person in range(PEOPLE)}  # by folder
+        self.had = set()  # each person with each picture that has ever been in their folder
         self.picture_in = {}  # by folder and file
         self.removed_people, self.removed_pictures, self.pairs = set(), set(), []
         self.decided = {}  # by folder's person, picture and side
         self.released = {}  # the split of each picture
         self.releases = []
-
-    @initialize(seed=st.integers(1, 9))
-    def first_build(self, seed):
-        shutil.copytree(self.prepared, self.other)
-        self.person_in = {f"p{person}": person for person in range(PEOPLE)}
         for picture in range(PEOPLE * PHOTOS_EACH):
             self._save(f"p{picture // PHOTOS_EACH}", picture)
         self._build("--seed", seed)
 
     def _save(self, folder, picture, size=360):
-        name = f"{len(self.picture_in)}-{next(self.numbers)}.jpg"
+        name = f"{next(self.numbers)}.jpg"
         save(resize(variant(picture), size, size), self.photos / folder / name, quality=size // 4)
         self.picture_in[folder, name] = picture
+        self.had.add((self.person_in[folder], picture))
 
     def _delete(self, folder, name):
         (self.photos / folder / name).unlink()
@@ -82,13 +72,6 @@ class Lab(RuleBasedStateMachine):
     def folders(self):
         return {folder for folder, _ in self.picture_in}
 
-    @property
-    def had(self):
-        """Each person with each picture that has ever been in their folder."""
-        now = {(self.person_in[folder], picture) for (folder, _), picture in self.picture_in.items()}
-        self._had = getattr(self, "_had", set()) | now
-        return self._had
-
     def _identified(self, ears):
         """Return the ears with their `person` and `picture`."""
         people = [self.person_in.get(folder, 0) for folder in ears.folder]
@@ -98,102 +81,95 @@ class Lab(RuleBasedStateMachine):
         ]
         return ears.assign(person=people, picture=pictures)
 
-    @rule(where=anything, copied=st.none() | anything)
-    def add_a_photo_or_a_copy(self, where, copied):
-        picture = next(self.numbers) + 100 if copied is None else pick(self.had, copied)[1]
-        self._save(pick(self.folders, where), picture, size=400)
+    def _pick(self, items):
+        return self.random.choice(sorted(items))
+
+    def add_a_photo_and_a_copy(self):
+        self._save(self._pick(self.folders), self._pick(self.had)[1], size=400)
+        self._save(self._pick(self.folders), next(self.numbers) + 100)
         self._build()
 
-    @rule(which=anything, how=st.sampled_from(["delete", "rename", "save again"]))
-    def change_a_photo(self, which, how):
-        folder, name = pick(self.picture_in, which)
-        if sum(at == folder for at, _ in self.picture_in) > 2 or how != "delete":
-            picture = self._delete(folder, name)
-            if how != "delete":
-                self._save(folder, picture, size=360 if how == "rename" else 320)
-            self._build()
+    def save_photos_again_and_delete_one(self):
+        for folder, name in self.random.sample(sorted(self.picture_in), 3):
+            self._save(folder, self._delete(folder, name), size=self._pick([320, 360]))
+        folder, name = self._pick(self.picture_in)
+        if sum(at == folder for at, _ in self.picture_in) > 2:
+            self._delete(folder, name)
+        self._build()
 
-    @rule(which=anything, other=st.none() | anything)
-    def rename_a_folder_or_swap_two(self, which, other):
-        old, spare = pick(self.folders, which), f"p{next(self.numbers)}"
-        swapped = pick(self.folders - {old}, other) if other is not None else None
+    def rename_a_folder_or_swap_two(self):
+        (old, other), spare = self.random.sample(sorted(self.folders), 2), f"p{next(self.numbers)}"
         self._rename(old, spare)
-        if swapped and not self.removed_pictures:  # a line of the exclusion list would take the name's next holder too
-            self._rename(swapped, old)
-            self._rename(spare, swapped)
+        if not self.removed_pictures:  # a line of the exclusion list would take the name's next holder too
+            self._rename(other, old)
+            self._rename(spare, other)
         self._build()
 
-    @rule(which=anything, returns=st.booleans())
-    def delete_a_folder(self, which, returns):
-        folder = pick(self.folders, which)
-        if len(self.folders) > 2:
-            pictures = [self._delete(at, name) for at, name in list(self.picture_in) if at == folder]
+    def delete_a_folder_that_may_return(self):
+        folder = self._pick(self.folders)
+        pictures = [self._delete(at, name) for at, name in list(self.picture_in) if at == folder]
+        self._build()
+        if self._pick([False, True]):
+            name = f"p{next(self.numbers)}"
+            self.person_in[name] = self.person_in[folder]
+            for picture in [*pictures, next(self.numbers) + 100]:
+                self._save(name, picture, size=340)
             self._build()
-            if returns:
-                name = f"p{next(self.numbers)}"
-                self.person_in[name] = self.person_in[folder]
-                for picture in [*pictures, next(self.numbers) + 100]:
-                    self._save(name, picture, size=340)
-                self._build()
 
-    @rule(which=anything, is_whole=st.booleans(), quick=st.sampled_from([(), ("--filter-only",)]))
-    def exclude(self, which, is_whole, quick):
-        folder, name = pick(self.picture_in, which)
-        if len(self.removed_people) < 2:
-            (self.folder / "request.txt").write_text(folder if is_whole else f"{folder},{name} # asked")
-            self._build("--exclude", self.folder / "request.txt", *quick)
-            self.removed_pictures.add(self.picture_in[folder, name])
-            self._remove([self.person_in[folder]] if is_whole else [])
+    def exclude_a_person_and_a_photo(self):
+        person, (folder, name) = self._pick(self.folders), self._pick(self.picture_in)
+        (self.folder / "request.txt").write_text(f"{person}\n{folder},{name} # asked")
+        self._build("--exclude", self.folder / "request.txt", *self._pick(QUICK_OR_WHOLE))
+        self.removed_pictures.add(self.picture_in[folder, name])
+        self._remove([self.person_in[person]])
 
-    @rule(which=anything, word=st.sampled_from(["reject", "reject", "keep"]))
-    def decide_on_an_ear(self, which, word):
-        ears = self._identified(ears_of(self.run).query("kept"))
-        ears = ears[[key not in self.decided for key in zip(ears.person, ears.picture, ears.side, strict=True)]]
-        if len(ears):
-            ear = ears.iloc[which % len(ears)]
-            self._import(f"ear_id,decision\n{ear.ear_id},{word}")
-            self.decided[ear.person, ear.picture, ear.side] = word
-            table = pd.read_csv(self.run / "decisions.csv", dtype=str)
-            table.sort_values("decision").to_csv(self.run / "decisions.csv", index=False)
+    def change_the_rules(self):
+        self._build("--filter-only", "--seed", self._pick(range(99)), self._pick(["--duplicates", "--no-duplicates"]))
 
-    @rule(which=anything, other=anything)
-    def decide_on_a_pair(self, which, other):
-        one = pick(self.folders, which)
-        two = pick(self.folders - {one}, other)
-        if not self.pairs:
-            self._import(f"subject,other,decision\n{one},{two},same")
-            self.pairs.append({self.person_in[one], self.person_in[two]})
+    def decide_on_ears(self):
+        ears = self._identified(ears_of(self.run).query("kept")).drop_duplicates(["picture", "side"])
+        ears = ears.sample(min(4, len(ears)), random_state=self._pick(range(99)))
+        ears["decision"] = [self._pick(["reject", "reject", "keep"]) for _ in ears.index]
+        self._import(ears[["ear_id", "decision"]].to_csv(index=False))
+        self.decided |= ears.set_index(["person", "picture", "side"]).decision.to_dict()
+        table = pd.read_csv(self.run / "decisions.csv", dtype=str)
+        table.sort_values("decision").to_csv(self.run / "decisions.csv", index=False)
 
-    @rule(is_joint=st.booleans())
-    def release(self, is_joint):
+    def decide_on_a_pair(self):
+        one, other = self.random.sample(sorted(self.folders), 2)
+        self._import(f"subject,other,decision\n{one},{other},same")
+        self.pairs.append({self.person_in[one], self.person_in[other]})
+
+    def release(self, *others):
         out = self.folder / f"release-{len(self.releases)}"
-        since = ("--since", self.releases[-1]) if self.releases else ()
-        curate("export", self.run, *([self.other] if is_joint else []), *since, "--out", out)
+        curate("export", self.run, *others, *(("--since", self.releases[-1]) if self.releases else ()), "--out", out)
         self.releases.append(out)
-        ears = pd.concat(pd.read_csv(path, dtype=str) for path in out.glob("automatic/*.csv"))
-        ears = self._identified(ears)
+        ears = self._identified(pd.concat(pd.read_csv(path, dtype=str) for path in out.glob("automatic/*.csv")))
         self._check(ears)
-        self.released |= dict(zip(ears.picture, ears.split, strict=True))
+        for ear in ears.itertuples():
+            assert self.released.setdefault(ear.picture, ear.split) == ear.split
 
-    @rule(seed=st.integers(10, 19))
-    def start_afresh(self, seed):
-        self.release(is_joint=False)
-        old = self.run.rename(self.folder / f"old-{len(self.releases)}")
-        self._build("--seed", seed)
+    def release_with_the_other_run(self):
+        self.release(self.other)
+
+    def start_afresh(self):
+        self.release()
+        old = self.run.rename(self.folder / "old")
+        self._build("--seed", self._pick(range(99)))
         for name in ("decisions.csv", "same_person.csv"):
             if (old / name).exists():
                 shutil.copy(old / name, self.run)
-        # The old run's decisions on photos that are gone need its catalogue.
+        # Decisions on photos that are gone would need the old run's catalogue.
         present = {(self.person_in[folder], picture) for (folder, _), picture in self.picture_in.items()}
         self.decided = {key: word for key, word in self.decided.items() if key[:2] in present}
-        self.release(is_joint=False)
+        self.release()
 
-    @rule(which=anything, quick=st.sampled_from([(), ("--filter-only",)]))
-    def be_refused(self, which, quick):
+    def be_refused(self):
+        open_run(self.run)  # any command may apply new decisions
         before = files_of(self.run)
-        (self.folder / "request.txt").write_text(f"{pick(self.folders, which)}, nobody")
-        options = ("--exclude", self.folder / "request.txt", "--forget-releases", "--seed", 77, *quick)
-        assert "names nothing" in curate("build", "--out", self.run, *options, status=2)
+        (self.folder / "request.txt").write_text(f"{self._pick(self.folders)}, nobody")
+        options = ("--exclude", self.folder / "request.txt", "--forget-releases", *self._pick(QUICK_OR_WHOLE))
+        assert "names nothing" in curate("build", "--out", self.run, "--seed", 777, *options, status=2)
         if self.releases:
             export = ("--since", self.releases[0], "--title", "Another", "--out", self.releases[-1])
             assert "give --replace" in curate("export", self.run, *export, status=2)
@@ -206,35 +182,44 @@ class Lab(RuleBasedStateMachine):
         assert not set(ears.person) & self.removed_people
         assert (ears.groupby("picture").split.nunique() == 1).all()
         for ear in ears.itertuples():
-            assert self.released.get(ear.picture, ear.split) == ear.split
             assert self.decided.get((ear.person, ear.picture, ear.side)) != "reject"
         for pair in self.pairs:
             assert ears.split[ears.person.isin(pair) & (ears.folder != "x17")].nunique() <= 1
 
-    @invariant()
-    def the_kept_ears_keep_the_promises(self):
-        self._check(self._identified(ears_of(self.run).query("kept")))
-
-    @invariant()
-    def only_what_was_asked_is_excluded(self):
-        self._remove([])
-        photos = self._identified(images_of(self.run))
+    def check_the_run(self):
+        ears, photos = self._identified(ears_of(self.run)), self._identified(images_of(self.run))
+        self._check(ears[ears.kept])
         assert photos.excluded.equals(photos.picture.isin(self.removed_pictures))
-
-    @invariant()
-    def no_decision_is_lost(self):
-        ears = self._identified(ears_of(self.run))
         is_reviewed = ears.groupby(["person", "picture", "side"]).reviewed.any()
         assert [key for key in self.decided if not is_reviewed.get(key, True)] == []
 
-    def teardown(self):
-        shutil.rmtree(self.folder)
+
+STEPS = [
+    *(Lab.add_a_photo_and_a_copy, Lab.save_photos_again_and_delete_one, Lab.rename_a_folder_or_swap_two),
+    *(Lab.delete_a_folder_that_may_return, Lab.exclude_a_person_and_a_photo, Lab.change_the_rules),
+    *(Lab.decide_on_ears, Lab.decide_on_a_pair, Lab.release_with_the_other_run, Lab.start_afresh, Lab.be_refused),
+]
 
 
-def test_any_sequence_of_commands(tmp_path):
-    with worker_in_this_process() as worker:
-        for picture in [*range(PHOTOS_EACH), OWN_PICTURE_IN_OTHER_RUN]:
-            save(variant(picture)[2:-2, 2:-2], tmp_path / f"other photos/x17/{picture}.png")
-        curate("build", *RULES, "--root", tmp_path / "other photos", "--out", tmp_path / "other", *worker)
-        effort = settings(max_examples=4, stateful_step_count=12, phases=[Phase.generate])
-        run_state_machine_as_test(lambda: Lab(worker, tmp_path / "other", tmp_path), settings=effort)
+@pytest.fixture(scope="module")
+def worker():
+    with worker_in_this_process() as options:
+        yield options
+
+
+@pytest.fixture(scope="module")
+def other(tmp_path_factory, worker):
+    folder = tmp_path_factory.mktemp("other")
+    for picture in [*range(PHOTOS_EACH), OWN_PICTURE_IN_OTHER_RUN]:
+        save(variant(picture)[2:-2, 2:-2], folder / f"photos/x17/{picture}.png")
+    curate("build", *RULES, "--root", folder / "photos", "--out", folder / "run", *worker)
+    return folder / "run"
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_every_step_in_any_order(tmp_path, other, worker, seed):
+    lab = Lab(tmp_path, other, worker, seed)
+    for step in lab.random.sample(STEPS, len(STEPS)):
+        step(lab)
+        lab.check_the_run()
+    lab.release_with_the_other_run()

@@ -8,21 +8,39 @@ import pyarrow.dataset as ds
 import pytest
 
 from curate.files.location import Location
-from tests.kit import CLONE, assert_same_ears, curate, ears_of, files_of, images_of, info_of, save, started, variant
+from tests.kit import (
+    CLONE,
+    assert_same_ears,
+    curate,
+    ears_of,
+    files_of,
+    images_of,
+    info_of,
+    save,
+    started,
+    variant,
+    worker_in_this_process,
+)
 
 SUBJECTS = ["alice", "bob", "carl", "dana"]
 ONE_WORKER = ("--workers", 1)
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory):
+def worker():
+    with worker_in_this_process() as options:
+        yield options
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, worker):
     folder = tmp_path_factory.mktemp("built")
     for number in range(16):
         save(variant(number), folder / f"photos/set/{SUBJECTS[number // 4]}/{number % 4}.jpg", quality=92)
     rules = ("--seed", 5, "--test-share", 0.4, "--min-size", 20, "--search-size", 192)
     rules += ("--no-identity",)  # all four have one face
     printed = curate(
-        "build", "--source", "folder", "--root", folder / "photos", "--out", folder / "run", *ONE_WORKER, *rules
+        "build", "--source", "folder", "--root", folder / "photos", "--out", folder / "run", *worker, *rules
     )
     assert "16 photos of 4 subjects: alice, bob, carl, dana" in printed
     shutil.copytree(folder / "run", folder / "as-built")
@@ -76,16 +94,16 @@ def test_a_limit_does_not_shrink_a_finished_run(lab, exclusion):
     assert files_of(lab / "run") == files_of(lab / "as-built")
 
 
-def test_an_exclusion_erases_an_unfinished_runs_other_shards_and_keeps_them(lab):
+def test_an_exclusion_erases_an_unfinished_runs_other_shards_and_keeps_them(lab, worker):
     (shard,) = (lab / "run").glob("shards/*.parquet")
     for name in ("images.parquet", "ears.parquet"):
         (lab / "run" / name).unlink()
-    exclude(lab / "run", "dana", "--limit", 2, *ONE_WORKER)
+    exclude(lab / "run", "dana", "--limit", 2, *worker)
     assert shard.exists()
     assert subjects_with_crops(lab / "run") == {"alice", "bob", "carl"}
 
 
-def test_vanished_photos_stop_the_build_until_they_are_accepted(lab):
+def test_vanished_photos_stop_the_build_until_they_are_accepted(lab, worker):
     for subject in ("alice", "bob"):
         shutil.rmtree(lab / "photos/set" / subject)
     message = curate("build", "--out", lab / "run", status=2)
@@ -93,7 +111,7 @@ def test_vanished_photos_stop_the_build_until_they_are_accepted(lab):
     assert "--accept-missing" in message
     assert files_of(lab / "run") == files_of(lab / "as-built")
     save(variant(99), lab / "photos/set/carl/new.jpg")
-    assert "1 photo came and 8 went" in curate("build", "--out", lab / "run", "--accept-missing", *ONE_WORKER)
+    assert "1 photo came and 8 went" in curate("build", "--out", lab / "run", "--accept-missing", *worker)
     assert len(images_of(lab / "run")) == 9
 
 
@@ -117,14 +135,14 @@ def test_a_source_that_moves_a_subject_to_another_split_is_refused(run, people, 
     assert "such as n000003 into train" in curate("build", "--out", run, status=2)
 
 
-def test_outputs_and_strays_in_the_source_change_nothing(lab):
+def test_outputs_and_strays_in_the_source_change_nothing(lab, worker):
     run = shutil.copytree(lab / "run", lab / "photos/runs/mine")
     exclude(run, "bob", "--filter-only")
     for out in ("photos/crops", "photos/set/crops"):
         curate("export", run, "--format", "imagefolder", "--out", lab / out)
     save(variant(0), lab / "photos/teaser.jpg")
     before = shutil.copytree(run, lab / "photos/.before")
-    assert "0 photos came and 0 went" in curate("build", "--out", run, *ONE_WORKER)
+    assert "0 photos came and 0 went" in curate("build", "--out", run, *worker)
     assert_same_ears(run, before)
     save(variant(0), lab / "photos/erik/0.jpg")
     assert "erik lies outside" in curate("build", "--out", run, status=2)
@@ -141,24 +159,24 @@ pathlib.Path.read_bytes = refusing
 """
 
 
-def test_photos_that_were_refused_are_tried_again(lab, tmp_path):
+def test_photos_that_were_refused_are_tried_again(lab, tmp_path, worker):
     save(variant(99), lab / "photos/set/erik/0.jpg")
     (tmp_path / "sitecustomize.py").write_text(REFUSING)
     with started("curate.build", "--out", lab / "run", *ONE_WORKER, env={"PYTHONPATH": str(tmp_path)}) as build:
         assert "the next build tries them again" in build.communicate(timeout=180)[0]
     assert images_of(lab / "run").status.value_counts().to_dict() == {"ok": 16, "unreadable": 1}
-    curate("build", "--out", lab / "run", *ONE_WORKER)
+    curate("build", "--out", lab / "run", *worker)
     assert set(images_of(lab / "run").status) == {"ok"}
     assert info_of(lab / "run")["last_build"]["photos_measured"] == 1
 
 
-def test_a_run_keeps_its_own_model_and_notices_a_new_graph(lab, tmp_path):
+def test_a_run_keeps_its_own_model_and_notices_a_new_graph(lab, tmp_path, worker):
     side = shutil.copytree(CLONE / "models/side", tmp_path / "side")
-    curate("build", "--out", lab / "run", "--side", side, *ONE_WORKER)
+    curate("build", "--out", lab / "run", "--side", side, *worker)
     assert info_of(lab / "run")["last_build"]["photos_measured"] == 0
     with (side / "crop.onnx").open("ab") as graph:
         graph.write(b"\x32\x01x")  # the model's doc_string
-    curate("build", "--out", lab / "run", *ONE_WORKER)
+    curate("build", "--out", lab / "run", *worker)
     assert info_of(lab / "run")["last_build"]["photos_measured"] == 16
 
 
@@ -193,18 +211,18 @@ def test_a_table_of_requests(lab, text):
     assert images_of(lab / "run").query("excluded").groupby("folder").size().to_dict() == {"alice": 4, "bob": 1}
 
 
-def test_what_was_excluded_stays_out_under_other_names_whatever_else_is_lifted(lab):
+def test_what_was_excluded_stays_out_under_other_names_whatever_else_is_lifted(lab, worker):
     exclude(lab / "run", "alice,1\nbob/0.jpg\ncarl, dana # asked", "--filter-only")
     (lab / "photos/set/alice/1.jpg").rename(lab / "photos/set/alice/renamed.jpg")
     (lab / "photos/set/carl").rename(lab / "photos/set/Carl Smith")
     (lab / "run/exclude.txt").write_text("alice,1\ncarl, dana")
-    curate("build", "--out", lab / "run", *ONE_WORKER)
+    curate("build", "--out", lab / "run", *worker)
     excluded = images_of(lab / "run").query("excluded")
     assert excluded.groupby("folder").size().to_dict() == {"Carl Smith": 4, "alice": 1, "dana": 4}
     assert "renamed.jpg" in set(excluded.file_img)
 
 
-def test_photos_that_go_out_of_reach_during_a_build_stay_in_the_run(lab, monkeypatch):
+def test_photos_that_go_out_of_reach_during_a_build_stay_in_the_run(lab, monkeypatch, worker):
     listing = Location.listing
 
     def expiring(self, folder="", stamps=True):
@@ -213,24 +231,24 @@ def test_photos_that_go_out_of_reach_during_a_build_stay_in_the_run(lab, monkeyp
         return listing(self, folder, stamps)
 
     monkeypatch.setattr(Location, "listing", expiring)
-    assert "8 photos went out of reach" in curate("build", "--out", lab / "run", *ONE_WORKER, status=2)
+    assert "8 photos went out of reach" in curate("build", "--out", lab / "run", *worker, status=2)
     assert subjects_with_crops(lab / "run") == set(SUBJECTS)
     assert len(images_of(lab / "run")) == 16
 
 
-def test_a_new_wrapper_is_not_taken_for_a_person(lab):
+def test_a_new_wrapper_is_not_taken_for_a_person(lab, worker):
     (lab / "photos/set").rename(lab / "photos/inner")
     (lab / "photos/set").mkdir()
     (lab / "photos/inner").rename(lab / "photos/set/inner")
-    curate("build", "--out", lab / "run", *ONE_WORKER)
+    curate("build", "--out", lab / "run", *worker)
     assert_same_ears(lab / "run", lab / "as-built")
 
 
-def test_a_picture_in_two_splits_is_dropped_until_a_reviewer_keeps_one(tmp_path):
+def test_a_picture_in_two_splits_is_dropped_until_a_reviewer_keeps_one(tmp_path, worker):
     for name, number in {"train/a/0": 0, "train/a/both": 1, "test/b/both": 1, "test/b/2": 2}.items():
         save(variant(number), tmp_path / f"photos/{name}.png")
     run = tmp_path / "run"
-    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", run, *ONE_WORKER)
+    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", run, *worker)
     copies = ears_of(run).query("file_img == 'both.png' and side == 'left'").set_index("split")
     assert copies.reason.tolist() == ["conflict", "conflict"]
 
