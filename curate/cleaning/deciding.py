@@ -106,13 +106,12 @@ def decide(
     judgement = _judge(run, record, pending, loaded_embeddings, map_tasks)
     _log_moves(judgement.photos_before if splits_before is None else splits_before, judgement.photos)
 
-    lookalikes_before = record.lookalikes or []
     if judgement.newly_excluded.any():
         record = record.replace(lookalikes=None)  # so that identity is measured again after a kill, too
     to_erase = erasing.paths_by_shard(run, judgement.photos, judgement.removals)
     record = record.replace(state=State.DECIDING, erased_shards=sorted(to_erase))
     run.write_record(record)
-    receipt.issue(run, judgement.removals, judgement.released, judgement.photos, lookalikes_before)
+    receipt.issue(run, judgement.removals, judgement.released, judgement.photos, same_person_file.undecided_pairs(run))
     applied = _write_inputs(run, judgement, pending, applied)
     record = judgement.exclusions.stored_in(record)
     run.write_record(record)

@@ -6,8 +6,10 @@ again before anything reads them.
 
 from pathlib import Path
 
-from curate.cleaning.deciding import decide, digests_of_edited_files
-from curate.runs import migrations
+from curate.cleaning.catalogue.loading import load_catalogue
+from curate.cleaning.deciding import decide, digests_of_edited_files, find_removals
+from curate.cleaning.exclusions.exclusion_list import ExclusionList
+from curate.runs import catalogue, migrations
 from curate.runs.lock import locked
 from curate.runs.record import DecidedRecord, State
 from curate.runs.run import Run
@@ -32,4 +34,17 @@ def _is_current(run: Run) -> bool:
         raise run.unfinished()
     if not isinstance(record, DecidedRecord):
         return False
-    return record.applied == digests_of_edited_files(run) and not migrations.keeps_conflicts(record)
+    if record.applied != digests_of_edited_files(run) or migrations.keeps_conflicts(record):
+        return False
+    return run.exists(catalogue.FILE) or not _removed_too_little(run, record)
+
+
+def _removed_too_little(run: Run, record: DecidedRecord) -> bool:
+    """Return whether a run of an earlier format still has photos that its exclusion list removes today.
+
+    Those formats did not remove copies under another subject, nor subjects whom a reviewer had joined.
+    """
+    if not record.exclusions:
+        return False
+    known = load_catalogue(run)
+    return not find_removals(run, known, ExclusionList.read(run, record, known.photos)).newly_removed.empty

@@ -98,8 +98,10 @@ def test_a_reviewers_same_carries_a_removal_and_a_mere_suspicion_does_not(lab):
     (lab.run / "same_person.csv").write_text("subject,other,decision\nbo,001,same\nbo,Ann Lee,")
     printed = lab.exclude("bo", "--identity")
     assert "001: the thumbnails of 4 photos; the crops, masks and embeddings of 8 ears (a reviewer has said" in printed
+    assert "bo: the subject Ann Lee (it is only a guess" in printed
     assert set(images_of(lab.run).query("excluded").folder) == {"001", "bo"}
-    assert set(lab.kept().folder) == {"Ann Lee", "cy"}
+    assert set(lab.release("2").folder) == {"Ann Lee", "cy"}
+    assert "1 pair of subjects is still open" in (lab.folder / "2/README.md").read_text()
 
 
 def test_a_release_carries_its_removals_and_places_to_a_new_run_without_naming_anyone(lab):

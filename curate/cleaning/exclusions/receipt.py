@@ -14,7 +14,6 @@ from curate.files.names import positions
 from curate.files.spreadsheet import FOR_EXCEL, as_csv
 from curate.files.text import counted, read_text
 from curate.runs import export_log
-from curate.runs.record import Lookalike
 from curate.runs.released import Released
 from curate.runs.run import Run
 
@@ -42,11 +41,11 @@ class _Entry(NamedTuple):
 
 
 def issue(
-    run: Run, removals: Removals, released: Released, photos: pd.DataFrame, lookalikes: Sequence[Lookalike]
+    run: Run, removals: Removals, released: Released, photos: pd.DataFrame, lookalikes: Sequence[tuple[str, str]]
 ) -> None:
     """Print and store the receipt for the pictures that are newly removed, if there are any.
 
-    `photos` is the run's table with its new `excluded`, and `lookalikes` are the pairs from before the removal.
+    `photos` is the run's table with its new `excluded`, and `lookalikes` are the undecided pairs of subjects.
     """
     removed = removals.newly_removed
     if removed.empty:
@@ -104,13 +103,13 @@ def _held(run: Run, removals: Removals, removed: pd.DataFrame, released: Release
         yield from entries(released.lines.content_hash, where, new_version)
 
 
-def _lookalikes(removals: Removals, removed: pd.DataFrame, lookalikes: Sequence[Lookalike]) -> Iterator[_Entry]:
-    """Yield an entry for each subject who stays, though a model guesses that they are a newly removed person."""
+def _lookalikes(removals: Removals, removed: pd.DataFrame, lookalikes: Sequence[tuple[str, str]]) -> Iterator[_Entry]:
+    """Yield an entry for each subject who stays, though they are suspected to be a newly removed person."""
     subjects = set(removed.subject.unique()) & removals.people.keys()
     for pair in lookalikes:
-        for subject, other in ((pair.subject, pair.other), (pair.other, pair.subject)):
+        for subject, other in (pair, pair[::-1]):
             if subject in subjects and other not in removals.people:
-                why = "their ears look alike, but that is a model's guess; exclude them too if they are one person"
+                why = "it is only a guess that they are one person; if they are, exclude both"
                 yield _Entry(removals.people[subject].line, subject, _REMAINS, f"the subject {other}", why)
 
 

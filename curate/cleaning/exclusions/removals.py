@@ -117,11 +117,14 @@ def _named_rows(
     if not understood:
         return
     names = Names(catalogue.photos)
-    is_preferred = catalogue.photos.is_present.to_numpy() | catalogue.is_removed
+    is_present = catalogue.photos.is_present.to_numpy()
+    for_a_photo = is_present | catalogue.is_removed
+    for_a_subject = is_present | (catalogue.photos.removal == Removed.PERSON).to_numpy()
     for line, removals in understood.items():
         for removal in removals:
             rows = names.rows([removal])
-            yield line, removal, rows[is_preferred[rows]] if is_preferred[rows].any() else rows
+            is_preferred = (for_a_photo if removal.photo else for_a_subject)[rows]
+            yield line, removal, rows[is_preferred] if is_preferred.any() else rows
 
 
 def _joined_by_a_reviewer(people: Mapping[str, Cause], joined: Mapping[str, str]) -> dict[str, Cause]:

@@ -68,6 +68,15 @@ def written(run: Run, subjects: pd.Series) -> pd.DataFrame:
     return listed(run, [], pd.Series(None, subjects.unique(), dtype="str")).lines
 
 
+def undecided_pairs(run: Run) -> list[tuple[str, str]]:
+    """Return the two subjects of each line of the file that has no decision."""
+    if not run.exists(FILE):
+        return []
+    sheet = read_sheet(run.read(FILE), f"{run}/{FILE}", [HEADER])
+    is_open = sheet.text("decision", required=False) == ""
+    return list(zip(sheet.text("subject")[is_open], sheet.text("other")[is_open], strict=True))
+
+
 def with_new_names(run: Run, subjects: pd.Series, new_names: Mapping[str, str]) -> bytes:
     """Return the content of the file after some of these `subjects` have been renamed."""
     lines = written(run, subjects)
