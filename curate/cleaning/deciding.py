@@ -161,8 +161,7 @@ def _judge(
     """Return the splits, exclusions, identity scores, verdicts and selection of a run, without writing anything."""
     lines = decision_file.read(run)
     stored = run.frame(IMAGES, [*_PHOTO_COLUMNS, "perceptual_hash"] if len(lines) else _PHOTO_COLUMNS)
-    known = pending.catalogue or (load_catalogue(run) if _needs_catalogue(run, record, pending, stored) else None)
-    known = known or Catalogue.empty()
+    known = pending.catalogue or _catalogue_if_needed(run, record, pending, stored)
     exclusions = ExclusionList.read(run, record, known.photos, pending.to_exclude)
     removals = find_removals(run, known, exclusions)
     last_release = pending.released or load_released(run, known)
@@ -206,11 +205,12 @@ def _judge(
     )
 
 
-def _needs_catalogue(run: Run, record: RunRecord, pending: Pending, stored: pd.DataFrame) -> bool:
-    """Return whether the run has exclusions, releases or splits to draw. Without them its catalogue is not read."""
+def _catalogue_if_needed(run: Run, record: RunRecord, pending: Pending, stored: pd.DataFrame) -> Catalogue:
+    """Return the run's catalogue if it has exclusions, releases or splits to draw, and otherwise an empty one."""
     has_exclusions = bool(pending.to_exclude or record.exclusions or exclusion_file.read(run))
     was_excluded = bool(_was_excluded(stored).any() or record.erased_shards)
-    return has_exclusions or was_excluded or run.exists(released.FILE) or bool(stored.source_split.isna().any())
+    is_needed = has_exclusions or was_excluded or run.exists(released.FILE) or stored.source_split.isna().any()
+    return load_catalogue(run) if is_needed else Catalogue.empty()
 
 
 def _with_splits_and_exclusions(
@@ -276,15 +276,15 @@ def _log_moves(before: pd.DataFrame, photos: pd.DataFrame) -> None:
 
 def _write_inputs(run: Run, judgement: _Judgement, pending: Pending, applied: EditedFileDigests) -> EditedFileDigests:
     """Write what the command adds to the run, and the list of pairs. Return `applied`, updated for these files."""
+    if pending.to_exclude:
+        exclusion_file.add(run, pending.to_exclude)
+        applied = applied._replace(exclusions=digests_of_edited_files(run).exclusions)
     removals = judgement.removals
     has_changed = pending.catalogue or not removals.catalogue.photos.removal.equals(removals.before.photos.removal)
     if len(removals.catalogue.photos) and (has_changed or not run.exists(catalogue.FILE)):
         store_catalogue(run, removals.catalogue)
     if pending.released:
         run.write(released.FILE, pending.released.as_bytes())
-    if pending.to_exclude:
-        exclusion_file.add(run, pending.to_exclude)
-        applied = applied._replace(exclusions=digests_of_edited_files(run).exclusions)
     if not pending.attributes.empty:
         attributes.add(run, pending.attributes)
         applied = applied._replace(attributes=digests_of_edited_files(run).attributes)
