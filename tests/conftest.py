@@ -40,6 +40,16 @@ def workers_that_have_imported_already():
         yield
 
 
+@pytest.fixture(scope="module")
+def worker():
+    """The options of a build that uses a worker in this process, which loads the models only once."""
+    from distributed import LocalCluster
+
+    local = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp", "processes": False}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
+        yield ("--scheduler", cluster.scheduler_address)
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = os.environ.get("CURATE_TEST_DATA")

@@ -73,16 +73,6 @@ def started(module, *arguments, env=None, **options):
         process.wait()
 
 
-@contextlib.contextmanager
-def worker_in_this_process():
-    """Yield the options of a build that uses a worker in this process, which loads the models only once."""
-    from distributed import LocalCluster
-
-    local = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp", "processes": False}
-    with LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
-        yield ("--scheduler", cluster.scheduler_address)
-
-
 def with_gpu(script, *arguments):
     """Run Python code in a process that sees the machine's GPUs. Returns what it printed."""
     env = os.environ | {"CUDA_VISIBLE_DEVICES": os.environ["CURATE_TEST_GPUS"], "PYTHONPATH": str(CLONE)}

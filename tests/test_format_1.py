@@ -39,11 +39,11 @@ def test_the_run_exports_its_release_and_is_left_as_it_was(old_run, tmp_path):
     assert files_of(old_run) | {".lock": b""} == files_of(STORED / "run") | {".lock": b""}
 
 
-def test_its_release_can_be_the_earlier_one_and_be_verified(old_run, old_photos, tmp_path):
+def test_its_release_can_be_the_earlier_one_and_be_verified(old_run, old_photos, tmp_path, worker):
     assert "version 2. No ear differs" in curate(
         "export", old_run, "--since", STORED / "release", "--out", tmp_path / "2"
     )
-    curate("build", "--out", old_run, "--filter-only", "--workers", 1, "--seed", 5)
+    curate("build", "--out", old_run, "--filter-only", *worker, "--seed", 5)
     assert "No ear differs" in curate("export", old_run, "--since", STORED / "release", "--out", tmp_path / "3")
     verify = ("verify", "shipped-small", "--dataset", STORED / "release", "--root", old_photos, "--out", tmp_path / "v")
     assert "two subjects at least; it has 1" in curate(*verify, status=2)
@@ -56,26 +56,28 @@ def test_it_opens_with_the_later_columns_empty(old_run):
     assert not ears.identity_doubtful.any()
 
 
-def test_it_gains_quality_from_its_crops_and_keeps_its_rules_decisions_and_exclusions(old_run, old_photos, tmp_path):
-    assert "--identity" in curate("build", "--out", old_run, "--filter-only", "--workers", 1)
+def test_it_gains_quality_from_its_crops_and_keeps_its_rules_decisions_and_exclusions(
+    old_run, old_photos, tmp_path, worker
+):
+    assert "--identity" in curate("build", "--out", old_run, "--filter-only", *worker)
     assert_same_ears(old_run, STORED / "run")
     assert info_of(old_run)["rules"].items() >= info_of(STORED / "run")["rules"].items()
     assert info_of(old_run)["format_version"] == 3
     assert (old_run / "decisions.csv").read_bytes() == (STORED / "run/decisions.csv").read_bytes()
 
     listed = [item for path in STORED.glob("release/automatic/*.csv") for item in ("--annotations", path)]
-    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--workers", 1, *listed)
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", *worker, *listed)
     gained, fresh = (ears_of(run).set_index("ear_id") for run in (old_run, tmp_path / "new"))
     assert gained.quality.isna().equals(gained.reason == "excluded")
     assert gained.quality[fresh.index].to_dict() == pytest.approx(fresh.quality.to_dict(), abs=0.002)
 
 
-def test_its_decisions_and_exclusions_follow_to_the_boxes_of_todays_detector(old_run, old_photos):
+def test_its_decisions_and_exclusions_follow_to_the_boxes_of_todays_detector(old_run, old_photos, worker):
     def decided(run):
         ears = ears_of(run).query("reviewed").fillna({"reason": ""})
         return sorted(ears[["folder", "file_img", "side", "kept", "reason"]].to_numpy().tolist())
 
-    curate("build", "--root", old_photos, "--out", old_run, "--workers", 1)
+    curate("build", "--root", old_photos, "--out", old_run, *worker)
     assert info_of(old_run)["weights"]["detector"] != info_of(STORED / "run")["weights"]["detector"]
     assert decided(old_run) == decided(STORED / "run") != []
     assert images_of(old_run).excluded.sum() == 4
@@ -90,9 +92,9 @@ def test_a_shard_with_other_columns_is_read_and_kept(old_run, tmp_path):
     assert shard.exists()
 
 
-def test_the_release_rebuilds(old_photos, tmp_path):
+def test_the_release_rebuilds(old_photos, tmp_path, worker):
     listed = [item for path in STORED.glob("release/automatic/*.csv") for item in ("--annotations", path)]
-    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--workers", 1, *listed)
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", *worker, *listed)
     columns = ["ear_id", "split", "folder", "file_img", "side", "x", "y", "x2", "y2", "angle"]
     rebuilt, original = (ears_of(run).query("kept")[columns] for run in (tmp_path / "new", STORED / "run"))
     assert rebuilt.to_numpy().tolist() == original.to_numpy().tolist()

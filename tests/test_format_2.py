@@ -49,10 +49,10 @@ def test_the_run_gives_its_second_release_again(old_run, tmp_path):
 
 
 @pytest.mark.parametrize("has_its_photos", [False, True])
-def test_a_new_build_keeps_its_rules_decisions_exclusions_and_places(old_run, old_photos, tmp_path, has_its_photos):
-    curate(
-        "build", "--out", old_run, "--workers", 1, *(["--root", old_photos] if has_its_photos else ["--filter-only"])
-    )
+def test_a_new_build_keeps_its_rules_decisions_exclusions_and_places(
+    old_run, old_photos, tmp_path, has_its_photos, worker
+):
+    curate("build", "--out", old_run, *worker, *(["--root", old_photos] if has_its_photos else ["--filter-only"]))
     pd.testing.assert_frame_equal(ears_of(old_run)[VERDICTS], ears_of(STORED / "run")[VERDICTS])
     assert info_of(old_run)["rules"] == info_of(STORED / "run")["rules"]
     assert images_of(old_run).excluded.sum() == 4
@@ -61,26 +61,28 @@ def test_a_new_build_keeps_its_rules_decisions_exclusions_and_places(old_run, ol
     assert "No ear differs" in printed or "ears added: 0; removed: 0;" in printed
 
 
-def test_its_removals_places_and_decisions_outlive_the_names_that_they_were_made_on(old_run, old_photos, tmp_path):
+def test_its_removals_places_and_decisions_outlive_the_names_that_they_were_made_on(
+    old_run, old_photos, tmp_path, worker
+):
     for folder in sorted(old_photos.iterdir()):
         folder.rename(folder.with_name(f"new {folder.name}"))
-    curate("build", "--out", old_run, "--root", old_photos, "--accept-missing", "--workers", 1)
+    curate("build", "--out", old_run, "--root", old_photos, "--accept-missing", *worker)
     ears, stored = (ears_of(run).sort_values(["folder", "file_img", "x"]) for run in (old_run, STORED / "run"))
     assert ears[VERDICTS[1:]].fillna("").to_numpy().tolist() == stored[VERDICTS[1:]].fillna("").to_numpy().tolist()
     printed = curate("export", old_run, "--since", STORED / "release-2", "--out", tmp_path / "next")
     assert "ears added: 0; removed: 0; changed: 27." in printed
 
 
-def test_its_second_release_keeps_the_removed_out_of_a_new_run(old_photos, tmp_path):
-    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--workers", 1)
+def test_its_second_release_keeps_the_removed_out_of_a_new_run(old_photos, tmp_path, worker):
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", *worker)
     curate("export", tmp_path / "new", "--since", STORED / "release-2", "--out", tmp_path / "next")
     columns = ["folder", "file_img", "split", "excluded"]
     pd.testing.assert_frame_equal(images_of(tmp_path / "new")[columns], images_of(STORED / "run")[columns])
 
 
-def test_the_release_rebuilds_and_can_be_verified(old_photos, tmp_path):
+def test_the_release_rebuilds_and_can_be_verified(old_photos, tmp_path, worker):
     listed = [item for path in STORED.glob("release-2/automatic/*.csv") for item in ("--annotations", path)]
-    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", "--workers", 1, *listed)
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", *worker, *listed)
     columns = ["ear_id", "split", "folder", "file_img", "side", "x", "y", "x2", "y2", "angle"]
     rebuilt, original = (ears_of(run).query("kept")[columns] for run in (tmp_path / "new", STORED / "run"))
     assert rebuilt.to_numpy().tolist() == original.to_numpy().tolist()

@@ -139,7 +139,7 @@ def draft(run: Run, pending: Pending, scratch: Path) -> Draft:
 
 def find_removals(run: Run, known: Catalogue, exclusions: ExclusionList) -> Removals:
     """Return the people and pictures that the list removes, with those whom `same_person.csv` joins to them."""
-    has_pairs = run.exists(same_person_file.FILE)
+    has_pairs = exclusions.understood and run.exists(same_person_file.FILE)
     joined = joined_names(same_person_file.written(run, known.photos.subject)) if has_pairs else {}
     return Removals.find(known, exclusions.understood, joined)
 

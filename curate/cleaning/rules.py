@@ -57,7 +57,7 @@ def is_in_a_worse_copy(evidence: Evidence) -> np.ndarray:
     A released ear has passed this rule once, and does not fail it for a copy that came later.
     """
     photo, photo_count = evidence.ears.photo.to_numpy(), len(evidence.photos)
-    if not evidence.rules.duplicates:
+    if not evidence.rules.duplicates or evidence.photos.copy_group.isna().all():
         return np.zeros(len(photo), bool)
     earlier = (has_low_ear_score, is_too_small, has_too_little_mask, has_unlikely_ratio, has_low_quality)
     is_unusable = np.logical_or.reduce([fails(evidence) for fails in (*earlier, is_on_another_head)])

@@ -15,6 +15,7 @@ from curate.cleaning.decisions import decision_file
 from curate.cleaning.exclusions import exclusion_file
 from curate.cleaning.exclusions.exclusion_list import ExclusionList
 from curate.cleaning.exclusions.removals import Removals
+from curate.cleaning.identity import same_person_file
 from curate.engine import source_changes
 from curate.engine.remembering import earlier_reading, remembered
 from curate.engine.settings import BuildSettings
@@ -89,7 +90,7 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     known = load_catalogue(run) if earlier else Catalogue.empty()
     exclusions = ExclusionList.read(run, earlier or record, _all_names(known, survey), to_exclude)
     removals = find_removals(run, known, exclusions)
-    decision_file.read(run)  # so that a faulty line is refused before the measuring
+    _check_edited_files(run, known)
     if earlier and survey and has_tables:
         _check_changes(run, earlier, survey, settings, has_moved, known)
     if survey and len(survey.photos):
@@ -98,6 +99,14 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     attributes.check_known(run, described, settings.balance)
     files = int((survey.photos.bytes[: settings.limit] >= 0).sum()) if survey else None
     return Plan(settings, earlier, record, has_tables, source, release, exclusions, removals, described, files)
+
+
+def _check_edited_files(run: Run, known: Catalogue) -> None:
+    """Refuse a faulty line in the files that reviewers edit now, and not after hours of measuring."""
+    if run.exists(decision_file.FILE):
+        decision_file.read(run)
+    if run.exists(same_person_file.FILE):
+        same_person_file.written(run, known.photos.subject)
 
 
 def _all_names(known: Catalogue, survey: Survey | None) -> pd.DataFrame:

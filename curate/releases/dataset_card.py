@@ -10,12 +10,13 @@ import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
 
 import pandas as pd
 import yaml
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, Template
 
 from curate.cleaning.decisions import audit
 from curate.cleaning.selection import minimums_in_words
@@ -63,13 +64,9 @@ class DatasetCard:
         return f"Boxes, sides and long axes of {ears} of {subjects}, model-labelled with earcurate {version}.{source}"
 
     def __str__(self) -> str:
-        environment = Environment(
-            loader=PackageLoader("curate.releases", "."), trim_blocks=True, keep_trailing_newline=True
-        )
-        environment.filters |= {"text": as_text, "with_commas": "{:,}".format, "counted": counted}
         with_final = any(path.startswith("final/") for path in self.lists)
         pairs_by_kind = self.protocol.pairs if self.protocol else {}
-        return environment.get_template("dataset_card.md").render(
+        return _template().render(
             card=self,
             runs=[self._facts_of_run(part, number) for number, part in enumerate(self.parts)],
             with_final=with_final,
@@ -108,6 +105,15 @@ class DatasetCard:
             "minimums": {split: minimums_in_words(rules, split) for split in ("train", "test")},
             "left_out_for_other_runs": part.left_out.reason.value_counts().sort_index().to_dict(),
         }
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("curate.releases", "."), trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters |= {"text": as_text, "with_commas": "{:,}".format, "counted": counted}
+    return environment.get_template("dataset_card.md")
 
 
 def known_source(part: RunPart) -> str | None:

@@ -20,6 +20,8 @@ _BINS = 30
 _AXIS_END_PERCENTILE = 99.5  # larger values count in the last bar
 # This font comes with Matplotlib too. Embedding the default one takes most of the time of a small release.
 _FONT: dict[Any, Any] = {"font.family": "STIXGeneral"}
+_AXES_SHARES = (0.18, 0.15, 0.78, 0.76)  # left, bottom, width and height, as shares of the figure
+_MAX_TICK_INTERVALS = 5
 _COLOURS = {Place.AUTOMATIC: "#b9c0c9", Place.FINAL: "#2f6fb5"}
 
 
@@ -51,13 +53,15 @@ def write_figures(ears: pd.DataFrame, release: Path) -> list[str]:
 def _as_pdf(histogram: _Histogram) -> bytes:
     edges = _bin_edges(histogram.values[Place.AUTOMATIC])
     with column_figure() as figure, matplotlib.rc_context(_FONT):
-        axes = figure.subplots()
+        figure.set_layout_engine(None)  # working out a layout would draw and embed everything twice
+        axes = figure.add_axes(_AXES_SHARES)
+        axes.locator_params(nbins=_MAX_TICK_INTERVALS)
         for place, values in histogram.values.items():
             if len(values):
                 bars = np.histogram(values.clip(upper=edges[-1]), edges)[0]
                 axes.stairs(bars, edges, fill=True, color=_COLOURS[place], label=place.value)
         axes.set(xlabel=histogram.x_label, ylabel=histogram.y_label)
-        axes.legend()
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
         return as_bytes(figure, "pdf")
 
 

@@ -15,24 +15,24 @@ def decide(run, tmp_path, text, status=0):
     return curate("review", run, "--import-csv", tmp_path / "mine.csv", status=status)
 
 
-def test_decisions_win_over_filters_and_survive_rebuilding(run, people, finished, tmp_path):
+def test_decisions_win_over_filters_and_survive_rebuilding(run, people, finished, tmp_path, worker):
     a, b, c = ears_of(run).query("kept and side == 'left'").ear_id[:3]
     decide(run, tmp_path, f"ear_id,decision,side\n{a},reject,\n{b},keep,\n{c},,right")
-    curate("build", "--root", people, "--out", run, "--min-size", 1000)
+    curate("build", "--root", people, "--out", run, *worker, "--min-size", 1000)
     ears = ears_of(run).set_index("ear_id")
     assert (ears.reason[a], ears.index[ears.kept].tolist(), ears.side[c]) == ("review", [b], "right")
     assert info_of(run)["funnel"]["reviewed"] == 3
     decide(run, tmp_path, f"ear_id,decision\n{a},undo\n{b},undo\n{c},undo")
-    curate("build", "--root", people, "--out", run, "--reset-rules")
+    curate("build", "--root", people, "--out", run, *worker, "--reset-rules")
     assert_same_ears(run, finished)
 
 
-def test_a_decision_follows_a_moved_box_or_is_reported(run, people, tmp_path):
+def test_a_decision_follows_a_moved_box_or_is_reported(run, people, tmp_path, worker):
     rejected = ears_of(run).query("kept and side == 'left'")[:10]
     decide(run, tmp_path, rejected.assign(decision="reject")[["ear_id", "decision"]].to_csv())
     lost = decision_file.read(Run(run))[:1].assign(x=0, x2=9, ear_id="e0")
     decision_file.append(Run(run), lost)
-    printed = curate("build", "--root", people, "--out", run, "--search-size", 288)
+    printed = curate("build", "--root", people, "--out", run, *worker, "--search-size", 288)
     now = ears_of(run).query("reason == 'review'")
     assert (
         now[["folder", "file_img", "side"]].to_numpy().tolist()
@@ -63,13 +63,13 @@ def test_a_bad_line_imports_nothing(run, tmp_path):
     assert not (run / "decisions.csv").exists()
 
 
-def test_exclusion_erases_crops_sticks_and_can_be_lifted(run, people, finished, tmp_path):
+def test_exclusion_erases_crops_sticks_and_can_be_lifted(run, people, finished, tmp_path, worker):
     listed = (
         "\ufeff# requests\r\n7\r\n\r\njosé ñ;# asked in May\r\ntrain\\NA\\0001_01.JPG\r\nn000001,0002_01\r\nnobody\r\n"
     )
     (tmp_path / "out.txt").write_bytes(listed.encode())
     assert "'nobody'" in curate("build", "--out", run, "--filter-only", "--exclude", tmp_path / "out.txt")
-    curate("build", "--root", people, "--out", run)
+    curate("build", "--root", people, "--out", run, *worker)
     ears = ears_of(run)
     named = ears.folder.isin(["007", "José Ñ"]) | (ears.folder + "/" + ears.file_img).isin(
         ["NA/0001_01.jpg", "n000001/0002_01.jpg"]
@@ -90,7 +90,7 @@ def test_exclusion_erases_crops_sticks_and_can_be_lifted(run, people, finished, 
     (run / "decisions.csv").unlink()
     (run / "exclude.txt").write_text("")
     assert "restore their crops" in curate("export", run, "--out", tmp_path / "release", status=2)
-    curate("build", "--root", people, "--out", run)
+    curate("build", "--root", people, "--out", run, *worker)
     assert_same_ears(run, finished)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pandas as pd
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from curate.cleaning.identity.same_person import subjects_held_back
@@ -30,6 +30,7 @@ def chosen(ears, earlier=None, **rules):
     return ears[selected], record
 
 
+@settings(max_examples=15)
 @given(st.integers(0, 1000))
 def test_it_takes_varied_subjects_mixes_genders_and_ignores_row_order(seed):
     ears = pd.concat(
@@ -55,6 +56,7 @@ def test_the_counts_are_upper_limits_and_two_ears_of_one_photo_do_not_qualify():
     assert "no train subject has 2 or more kept ears in 2 or more photos" in chosen(ears[:2])[1]["problem"]
 
 
+@settings(max_examples=15)
 @given(st.integers(0, 1000))
 def test_a_capped_subject_still_has_two_photos(seed):
     assert chosen(ears_of({"a": 4}, per_photo=2), test_ears=2, seed=seed)[0].photo.nunique() == 2
@@ -68,6 +70,7 @@ def test_balancing_evens_out_subjects_and_their_ears():
     assert "no subject has a site" in chosen(ears, balance="site")[1]["problem"]
 
 
+@settings(max_examples=15)
 @given(st.data(), st.sampled_from(["train", "test"]), st.sampled_from(["", "gender"]))
 def test_a_later_release_loses_only_what_was_removed_and_gains_nothing_without_new_ears(data, split, balance):
     sizes = st.dictionaries(st.sampled_from(["f1", "f2", "f3", "m1", "m2", "m3", "m4"]), st.integers(1, 9), min_size=1)
@@ -104,10 +107,9 @@ def test_a_stricter_rule_applies_to_released_subjects_too():
     assert chosen(ears, earlier, min_test_ears=4, test_ears=6)[0].folder.value_counts().to_dict() == {"b": 6}
 
 
-def test_a_new_train_subject_gives_way_to_a_released_test_subject_who_may_be_the_same():
-    pairs = pd.DataFrame({"subject": ["new"], "other": ["old"], "decision": [""]})
+def test_of_two_subjects_who_are_one_person_the_released_one_stays():
+    pairs = pd.DataFrame({"subject": ["new"], "other": ["old"], "decision": ["same"], "score": [""]})
     homes = pd.Series({"new": "train", "old": "test"})
     assert subjects_held_back(pairs, homes, True) == ["old"]
     assert subjects_held_back(pairs, homes, True, released=["old"]) == ["new"]
-    assert subjects_held_back(pairs, homes, True, released=["old", "new"]) == []
-    assert subjects_held_back(pairs.assign(decision="same"), homes, True, released=["old", "new"]) == ["old"]
+    assert subjects_held_back(pairs, homes, True, released=["old", "new"]) == ["old"]

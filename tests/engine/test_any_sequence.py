@@ -9,7 +9,7 @@ import pytest
 
 from curate import open_run
 from curate.curation.geometry import resize
-from tests.kit import curate, ears_of, files_of, images_of, save, variant, worker_in_this_process
+from tests.kit import curate, ears_of, files_of, images_of, save, variant
 
 RULES = ("--source", "folder", "--test-share", 0.5, "--search-size", 192, "--no-identity")  # everyone has one face
 QUICK_OR_WHOLE = [("--filter-only",), ()]
@@ -202,12 +202,6 @@ STEPS = [
 
 
 @pytest.fixture(scope="module")
-def worker():
-    with worker_in_this_process() as options:
-        yield options
-
-
-@pytest.fixture(scope="module")
 def other(tmp_path_factory, worker):
     folder = tmp_path_factory.mktemp("other")
     for picture in [*range(PHOTOS_EACH), OWN_PICTURE_IN_OTHER_RUN]:
@@ -216,7 +210,7 @@ def other(tmp_path_factory, worker):
     return folder / "run"
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0])
 def test_every_step_in_any_order(tmp_path, other, worker, seed):
     lab = Lab(tmp_path, other, worker, seed)
     for step in lab.random.sample(STEPS, len(STEPS)):

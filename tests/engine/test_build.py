@@ -123,19 +123,19 @@ def test_odd_files_give_the_same_ear_or_a_status(tmp_path):
     assert "<img src=x" not in (tmp_path / "run/report.html").read_text()
 
 
-def test_a_small_head_in_twelve_megapixels(tmp_path):
+def test_a_small_head_in_twelve_megapixels(tmp_path, worker):
     photo = np.full((4000, 3000, 3), 90, np.uint8)
     photo[1300:2380, 960:2040] = cv2.resize(face(), (1080, 1080))
     save(photo, tmp_path / "photos/n000001/big.jpg")
-    curate("build", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1)
+    curate("build", "--root", tmp_path / "photos", "--out", tmp_path / "run", *worker)
     kept = ears_of(tmp_path / "run").query("kept")
     assert sorted(kept.side) == ["left", "right"]
     assert (kept.height > 120).all()
 
 
-def test_a_run_without_ears_has_typed_empty_tables_and_exports(tmp_path):
+def test_a_run_without_ears_has_typed_empty_tables_and_exports(tmp_path, worker):
     save(np.zeros((50, 50, 3), np.uint8), tmp_path / "photos/a/black.png")
-    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1)
+    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", *worker)
     assert pq.read_schema(tmp_path / "run/ears.parquet").field("side").type == "string"
     assert ears_of(tmp_path / "run").empty
     assert "Wrote 0 ears" in curate("export", tmp_path / "run", "--out", tmp_path / "release")
@@ -151,9 +151,9 @@ def test_a_new_threshold_runs_no_network(run, people, finished, quick):
     assert_same_ears(run, finished)
 
 
-def test_changed_photos_and_weights_are_redone(tmp_path):
+def test_changed_photos_and_weights_are_redone(tmp_path, worker):
     paths = [save(variant(number), tmp_path / f"photos/a/{number}.bmp") for number in range(3)]
-    build = ("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1)
+    build = ("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", *worker)
     curate(*build)
     before, status = ears_of(tmp_path / "run"), paths[0].stat()
     save(np.zeros_like(face()), paths[0])  # the same size, and now the same modification time
@@ -169,7 +169,7 @@ def test_changed_photos_and_weights_are_redone(tmp_path):
     assert len(list((tmp_path / "run/shards").glob("*.parquet"))) == 1
 
 
-def test_the_best_copy_is_kept_and_copies_across_subjects_are_flagged(tmp_path):
+def test_the_best_copy_is_kept_and_copies_across_subjects_are_flagged(tmp_path, worker):
     large = cv2.resize(variant(0), (500, 500))
     for name, pixels in {
         "a/small.jpg": variant(0),
@@ -181,9 +181,7 @@ def test_the_best_copy_is_kept_and_copies_across_subjects_are_flagged(tmp_path):
     }.items():
         save(pixels, tmp_path / "photos" / name, quality=95)
     rules = ("--min-train-ears", 1, "--train-subjects", 1, "--test-subjects", 0, "--test-share", 0)
-    curate(
-        "build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1, *rules
-    )
+    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", *worker, *rules)
     ears, images = ears_of(tmp_path / "run"), images_of(tmp_path / "run")
     assert set(ears.file_img[ears.reason == "duplicate"]) == {"small.jpg", "mirror.jpg"}
     assert set(images.file_img[images.copy_elsewhere]) == {"both.jpg", "both.png"}

@@ -19,17 +19,10 @@ from tests.kit import (
     save,
     started,
     variant,
-    worker_in_this_process,
 )
 
 SUBJECTS = ["alice", "bob", "carl", "dana"]
 ONE_WORKER = ("--workers", 1)
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with worker_in_this_process() as options:
-        yield options
 
 
 @pytest.fixture(scope="module")

@@ -72,9 +72,9 @@ def test_a_repeat_is_identical_and_a_final_release_is_never_lost(run, release, t
     assert "choose another --out" in curate("export", run, "--out", out, status=2)
 
 
-def test_a_rebuild_gives_the_same_crops(release, finished, people, tmp_path):
+def test_a_rebuild_gives_the_same_crops(release, finished, people, tmp_path, worker):
     listed = [item for split in SUBJECTS for item in ("--annotations", release / f"automatic/{split}.csv")]
-    curate("build", "--root", people, "--out", tmp_path / "run", *listed)
+    curate("build", "--root", people, "--out", tmp_path / "run", *listed, *worker)
     for option in ("--aligned", "--no-aligned"):
         for name, run in (("one", finished), ("other", tmp_path / "run")):
             curate(
@@ -84,7 +84,7 @@ def test_a_rebuild_gives_the_same_crops(release, finished, people, tmp_path):
         assert any((tmp_path / "other/train/=1+1_left").iterdir())
 
 
-def test_the_original_form_and_photos_that_are_not_as_released(release, people, tmp_path):
+def test_the_original_form_and_photos_that_are_not_as_released(release, people, tmp_path, worker):
     table = pd.read_csv(release / "automatic/test.csv")
     original = table.iloc[:, :13].assign(
         file_img=table.file_img.str.removesuffix(".jpg"), mask_per=table.mask_per * 100
@@ -93,7 +93,7 @@ def test_the_original_form_and_photos_that_are_not_as_released(release, people, 
         tmp_path / "test.csv", index=False, header=PAPER.replace("x2", "x").replace("mask_", "mask ").split(",")
     )
     root = shutil.copytree(people / "test", tmp_path / "photos")
-    build = ("build", "--root", root, "--out", tmp_path / "run", "--workers", 1)
+    build = ("build", "--root", root, "--out", tmp_path / "run", *worker)
     curate(*build, "--annotations", tmp_path / "test.csv")
     ears = ears_of(tmp_path / "run")
     assert (

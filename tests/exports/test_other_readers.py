@@ -12,7 +12,7 @@ from torchvision.datasets import CocoDetection, ImageFolder
 from curate.ear_sets.resolving import open_set
 from curate.files.pixels import read_pixels
 from curate.sources.labelled import read_coco
-from tests.kit import curate, ears_of, outside, save, variant, worker_in_this_process
+from tests.kit import curate, ears_of, outside, save, variant
 
 SUBJECTS = {"train": ["val_kilmer", "NA", "=1+1", 'Zoë "Z", Lee', "__x"], "test": ["007", "7"]}
 # How Pillow stores upright pixels for each EXIF orientation. They are spread over the photos.
@@ -22,7 +22,7 @@ COMPARED = ["ear_id", "split", "folder", "file_img", "side", "x", "y2", "reviewe
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
+def home(tmp_path_factory, worker):
     home = tmp_path_factory.mktemp("readers")
     folders = [home / "photos" / split / name for split, names in SUBJECTS.items() for name in names]
     for number in range(2 * len(folders)):
@@ -30,9 +30,8 @@ def home(tmp_path_factory):
         stored = image.transpose(Image.Transpose[STORED_AS[orientation]]) if orientation > 1 else image
         exif[0x0112] = orientation
         save(np.asarray(stored), folders[number // 2] / f"{number}.jpg", exif=exif, quality=92)
-    with worker_in_this_process() as worker:
-        options = ("--no-identity", "--test-ears", 3, "--search-size", 192, *worker)
-        curate("build", "--source", "folder", "--root", home / "photos", "--out", home / "run", *options)
+    options = ("--no-identity", "--test-ears", 3, "--search-size", 192, *worker)
+    curate("build", "--source", "folder", "--root", home / "photos", "--out", home / "run", *options)
     curate("export", home / "run", "--source", "See https://example.org/a_b_(c).", "--out", home / "release")
     return home
 

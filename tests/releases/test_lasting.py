@@ -1,5 +1,6 @@
 """A removal lasts and a split holds, whatever happens to files and names."""
 
+import re
 import shutil
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 from curate.curation.geometry import resize
 from curate.files.pixels import read_pixels
-from tests.kit import curate, ears_of, files_of, images_of, listed, save, variant, worker_in_this_process
+from tests.kit import curate, ears_of, files_of, images_of, listed, save, variant
 
 # With the seed below, the first two are drawn for the test split. The name "renamed" is drawn for the train split.
 TESTED, TRAINED = ["001", "Ann Lee"], ["bo", "cy"]
@@ -45,15 +46,14 @@ class Lab:
 
 
 @pytest.fixture(scope="module")
-def first(tmp_path_factory):
-    with worker_in_this_process() as worker:
-        lab = Lab(tmp_path_factory.mktemp("first"), worker)
-        for index, subject in enumerate(TESTED + TRAINED):
-            for number in range(4):
-                save(variant(4 * index + number), lab.photos / subject / f"{number}.jpg", quality=92)
-        lab.build()
-        assert sorted(lab.release("1").query("split == 'test'").folder.unique()) == TESTED
-        yield lab
+def first(tmp_path_factory, worker):
+    lab = Lab(tmp_path_factory.mktemp("first"), worker)
+    for index, subject in enumerate(TESTED + TRAINED):
+        for number in range(4):
+            save(variant(4 * index + number), lab.photos / subject / f"{number}.jpg", quality=92)
+    lab.build()
+    assert sorted(lab.release("1").query("split == 'test'").folder.unique()) == TESTED
+    return lab
 
 
 @pytest.fixture
@@ -101,7 +101,8 @@ def test_a_reviewers_same_carries_a_removal_and_a_mere_suspicion_does_not(lab):
     assert "bo: the subject Ann Lee (it is only a guess" in printed
     assert set(images_of(lab.run).query("excluded").folder) == {"001", "bo"}
     assert set(lab.release("2").folder) == {"Ann Lee", "cy"}
-    assert "1 pair of subjects is still open" in (lab.folder / "2/README.md").read_text()
+    undecided = pd.read_csv(lab.run / "same_person.csv").decision.isna().sum()
+    assert re.search(f"\n{undecided} pairs? of subjects (is|are) still open", (lab.folder / "2/README.md").read_text())
 
 
 def test_a_release_carries_its_removals_and_places_to_a_new_run_without_naming_anyone(lab):
@@ -224,7 +225,7 @@ def test_an_exclusion_gives_a_receipt(lab):
     assert "Still held by:\n  bo: " in lab.exclude("bo # asked in May")
     lab.exclude("bo # asked in May")
     receipt = pd.read_csv(lab.run / "removals.csv").fillna("")
-    own = receipt[receipt.request == "bo # asked in May"]
+    own = receipt[(receipt.request == "bo # asked in May") & (receipt.state != "remains")]
     assert sorted(own.state + ": " + own.what.str.replace(r"in /.*/", "in ", regex=True)) == [
         "erased: the thumbnails of 4 photos; the crops, masks and embeddings of 8 ears",
         "held: the imagefolder export in crops",

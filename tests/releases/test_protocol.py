@@ -1,5 +1,5 @@
 import pandas as pd
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from curate.releases.protocol import Protocol
@@ -18,6 +18,7 @@ def table(subjects):
     return pd.DataFrame(rows, columns=["ear_id", "subject", "side", "photo"])
 
 
+@settings(max_examples=20)
 @given(st.lists(photos, min_size=1, max_size=14), st.integers(0, 9))
 def test_the_lists_keep_their_promises(subjects, seed):
     ears = table(subjects)

@@ -15,9 +15,10 @@ from curate.files.pixels import read_pixels
 from curate.releases.release_folder import ReleaseFolder
 from curate.reviewing.batch import Batch
 from curate.runs.run import Run
-from tests.kit import CLONE, curate, ears_of, files_of, info_of, listed, outside, save, variant, worker_in_this_process
+from tests.kit import CLONE, curate, ears_of, files_of, info_of, listed, outside, save, variant
 
 LIMITS = ("--test-share", 0.5, "--train-subjects", 3, "--test-subjects", 3, "--train-ears", 6, "--test-ears", 6)
+LIMITS += ("--no-identity",)  # everyone has one face
 RECIPE = """
 title = "Ears | of <b>many</b>"
 authors = ["Lee, Ann", "The Ear Group"]
@@ -32,12 +33,6 @@ def add_photos(root, subjects, numbers, first):
     for index, subject in enumerate(subjects):
         for number in numbers:
             save(variant(first + 20 * index + number), root / subject / f"{number}.jpg", quality=92)
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with worker_in_this_process() as options:
-        yield options
 
 
 @pytest.fixture(scope="module")

@@ -27,15 +27,16 @@ def flat(tmp_path):
     return tmp_path / "set"
 
 
-def build(out, *options, **expected):
-    return curate("build", "--out", out, "--workers", 1, *options, **expected)
+@pytest.fixture
+def build(worker):
+    return lambda out, *options, **expected: curate("build", "--out", out, *worker, *options, **expected)
 
 
 def places(run):
     return images_of(run)[["folder", "file_img", "status"]].to_numpy().tolist()
 
 
-def test_a_manifest_gives_subjects_splits_and_gender_and_its_changes_are_followed(flat, tmp_path):
+def test_a_manifest_gives_subjects_splits_and_gender_and_its_changes_are_followed(flat, tmp_path, build):
     listed = LISTED.assign(split=["Train", "train", "test", "test"])
     listed.loc[0, "path"] = str(flat / "all" / NAMES[0])
     listed.loc[4] = ["all/gone.jpg", "007", "", "test"]
@@ -78,7 +79,7 @@ def test_a_faulty_manifest_is_refused_with_its_line(flat, line, cause):
         Manifest(Location(flat / "list.csv"))
 
 
-def test_a_flat_folder_takes_a_pattern_and_attributes_and_remembers_them(flat, tmp_path):
+def test_a_flat_folder_takes_a_pattern_and_attributes_and_remembers_them(flat, tmp_path, build):
     run, table = tmp_path / "run", tmp_path / "people.csv"
     (flat / "all/annotations.json").write_text("{}")
     table.write_text("ID;Sex;Ethnicity;Note\n7;Female;x;=1+1\n12;male;;\n")
@@ -115,7 +116,7 @@ def test_a_folder_source_reads_vggface2s_table(people):
     assert survey.tables.about_subjects(pd.Series(["n000001", "n000002"])).gender.tolist() == ["f", "m"]
 
 
-def test_bare_crops_are_kept_whole_with_side_alignment_and_quality(tmp_path):
+def test_bare_crops_are_kept_whole_with_side_alignment_and_quality(tmp_path, build):
     found = [ear for number in range(3) for ear in find_ears(variant(number))]
     for number, ear in enumerate(found):
         save(ear.crop, tmp_path / f"crops/p{number}/{ear.side}.png")
@@ -135,7 +136,7 @@ def test_bare_crops_are_kept_whole_with_side_alignment_and_quality(tmp_path):
         (lambda pixels: pixels, ("--min-size", 200), "under --min-size"),
     ],
 )
-def test_when_most_photos_give_no_ear_the_summary_names_the_cause(tmp_path, change, options, cause):
+def test_when_most_photos_give_no_ear_the_summary_names_the_cause(tmp_path, change, options, cause, build):
     for number in range(5):
         save(change(variant(number)), tmp_path / f"photos/p{number}/1.jpg")
     (tmp_path / "photos/p0/raw.CR2").write_bytes(b"II*")
@@ -145,7 +146,7 @@ def test_when_most_photos_give_no_ear_the_summary_names_the_cause(tmp_path, chan
     assert "not_an_image (1 .cr2)" in printed
 
 
-def test_wide_shots_from_one_camera_are_copies_only_if_their_ears_are(data, tmp_path):
+def test_wide_shots_from_one_camera_are_copies_only_if_their_ears_are(data, tmp_path, worker):
     for person in ("004", "005", "008"):
         frame = np.full((1080, 1920, 3), 128, np.uint8)
         frame[300:630, 800:1130] = resize(
@@ -153,6 +154,6 @@ def test_wide_shots_from_one_camera_are_copies_only_if_their_ears_are(data, tmp_
         )
         save(frame, tmp_path / f"photos/{person}/shot.png")
     save(frame, tmp_path / "photos/008/again.jpg", quality=95)
-    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", "--workers", 1)
+    curate("build", "--source", "folder", "--root", tmp_path / "photos", "--out", tmp_path / "run", *worker)
     ears = ears_of(tmp_path / "run").query("ear_nonear >= 0.8")
     assert sorted(ears.folder + ears.reason.fillna("")) == ["004", "005", "008", "008duplicate"]
