@@ -1,5 +1,6 @@
 """What 0.2.0 stored opens whole."""
 
+import hashlib
 import json
 import shutil
 
@@ -71,6 +72,14 @@ def test_its_removals_places_and_decisions_outlive_the_names_that_they_were_made
     assert ears[VERDICTS[1:]].fillna("").to_numpy().tolist() == stored[VERDICTS[1:]].fillna("").to_numpy().tolist()
     printed = curate("export", old_run, "--since", STORED / "release-2", "--out", tmp_path / "next")
     assert "ears added: 0; removed: 0; changed: 27." in printed
+
+
+def test_a_subject_whom_a_reviewer_had_joined_to_a_removed_one_is_removed_on_opening(old_run):
+    joined, record = b"subject,other,decision\nbob,carl,same\n", info_of(old_run)
+    record["applied"][2] = hashlib.sha256(joined).hexdigest()  # as 0.2.0 left a run that had applied this file
+    (old_run / "same_person.csv").write_bytes(joined)
+    (old_run / "run.json").write_text(json.dumps(record))
+    assert set(open_run(old_run).photos().query("excluded").folder) == {"Ann Lee", "bob", "carl"}
 
 
 def test_its_second_release_keeps_the_removed_out_of_a_new_run(old_photos, tmp_path, worker):

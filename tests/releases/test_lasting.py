@@ -97,9 +97,9 @@ def test_a_person_with_recut_pictures_in_another_run_stays_out_once_erased(lab, 
 def test_a_reviewers_same_carries_a_removal_and_a_mere_suspicion_does_not(lab):
     (lab.run / "same_person.csv").write_text("subject,other,decision\nbo,001,same\nbo,Ann Lee,")
     printed = lab.exclude("bo", "--identity")
+    assert set(images_of(lab.run).query("excluded").folder) == {"001", "bo"}
     assert "001: the thumbnails of 4 photos; the crops, masks and embeddings of 8 ears (a reviewer has said" in printed
     assert "bo: the subject Ann Lee (it is only a guess" in printed
-    assert set(images_of(lab.run).query("excluded").folder) == {"001", "bo"}
     assert set(lab.release("2").folder) == {"Ann Lee", "cy"}
     undecided = pd.read_csv(lab.run / "same_person.csv").decision.isna().sum()
     assert re.search(f"\n{undecided} pairs? of subjects (is|are) still open", (lab.folder / "2/README.md").read_text())
@@ -137,6 +137,7 @@ def test_a_refused_command_changes_no_byte(lab):
     before = files_of(lab.run), files_of(lab.folder / "1")
     export = ("export", lab.run, "--since", lab.folder / "their release", "--out", lab.folder / "1")
     assert "give --replace" in curate(*export, status=2)
+    assert files_of(lab.run) == before[0]
     options = ("--forget-releases", "--attributes", lab.folder / "people.csv")
     assert "line 3: subject 'bo\\ncy' has a line break" in lab.exclude('subject,reason\n"bo\ncy",asked', status=2)
     assert "did you mean cy?" in lab.exclude("bo, cyy", *options, status=2)
@@ -153,10 +154,11 @@ def test_places_and_decisions_follow_pictures_when_folders_swap_names_and_photos
     for old, new in (("001", "spare"), ("bo", "001"), ("spare", "bo"), ("Ann Lee", "renamed")):
         (lab.photos / old).rename(lab.photos / new)
     save_again(lab.photos / "bo/1.jpg", lab.photos / "bo/small.png", scale=0.8)
-    assert "recognised 3 subjects under a new name" in lab.build("--accept-missing")
+    printed = lab.build("--accept-missing")
 
     ears = ears_of(lab.run)
     assert set(ears.folder[ears.split == "test"]) == {"bo", "renamed"}
+    assert "recognised 3 subjects under a new name" in printed
     assert ears.query("not kept")[["file_img", "side", "reason"]].to_numpy().tolist() == [
         ["small.png", "left", "review"]
     ]
