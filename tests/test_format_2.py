@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from curate import EarDataset, EarModel, open_run
-from tests.kit import CLONE, curate, ears_of, face, files_of, images_of, info_of, save, variant
+from tests.kit import CLONE, curate, ears_of, face, files_of, images_of, info_of, listed, save, variant
 
 STORED = CLONE / "tests/format_2"
 VERDICTS = ["ear_id", "split", "side", "kept", "reason", "selected", "reviewed"]
@@ -89,9 +89,17 @@ def test_its_second_release_keeps_the_removed_out_of_a_new_run(old_photos, tmp_p
     pd.testing.assert_frame_equal(images_of(tmp_path / "new")[columns], images_of(STORED / "run")[columns])
 
 
+def test_it_joins_a_run_of_format_1_that_has_the_same_pictures_and_no_embeddings(old_run, tmp_path):
+    older = shutil.copytree(CLONE / "tests/format_1/run", tmp_path / "older")
+    curate("export", old_run, older, "--out", tmp_path / "joint")
+    ears = listed(tmp_path / "joint")
+    assert ears.groupby(["folder", "file_img"]).run.nunique().max() == 1
+    assert set(ears.folder) == {"007", "Ann Lee", "José", "bob", "dora"}
+
+
 def test_the_release_rebuilds_and_can_be_verified(old_photos, tmp_path, worker):
-    listed = [item for path in STORED.glob("release-2/automatic/*.csv") for item in ("--annotations", path)]
-    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", *worker, *listed)
+    lists = [item for path in STORED.glob("release-2/automatic/*.csv") for item in ("--annotations", path)]
+    curate("build", "--source", "folder", "--root", old_photos, "--out", tmp_path / "new", *worker, *lists)
     columns = ["ear_id", "split", "folder", "file_img", "side", "x", "y", "x2", "y2", "angle"]
     rebuilt, original = (ears_of(run).query("kept")[columns] for run in (tmp_path / "new", STORED / "run"))
     assert rebuilt.to_numpy().tolist() == original.to_numpy().tolist()
