@@ -2,6 +2,7 @@ import json
 import re
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -45,12 +46,26 @@ def test_quality_beats_the_simpler_measures_on_awe(data, tmp_path):
 @pytest.mark.parametrize("model", ["shipped", "shipped-small"])
 def test_a_shipped_recogniser_holds_its_cards_metrics(model, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "awe: cross-dataset" in curate("verify", model, "--dataset", f"awe={data}/awe", "--no-report")
+    printed = curate("verify", model, "--dataset", f"awe={data}/awe", "--no-report", "--no-quality")
+    assert "awe: cross-dataset: a search by ears for this set's people left 290 people out" in printed
     found = pd.read_csv(f"runs/{model}-verification/results.csv").set_index("protocol").loc["same_side"]
     card = (CLONE / f"models/{model}/README.md").read_text()
     auc, fnmr = (float(re.search(rf"\| AWE {name} \| ([\d.]+)", card)[1]) for name in ("AUC", "FNMR at FMR 1%"))
     assert found.auc == pytest.approx(auc, abs=0.001)
     assert found.fnmr_at_fmr_1 == pytest.approx(fnmr, abs=0.005)
+
+    ears = pd.read_parquet(f"runs/{model}-verification/embeddings/awe.parquet")
+    embeddings, subjects = np.stack(ears.embedding), ears.subject.to_numpy()
+    assert (embeddings @ embeddings.T)[subjects[:, None] != subjects].max() < 0.95
+
+
+def test_a_set_that_was_not_searched_for_is_not_called_cross_dataset(tmp_path):
+    for number in range(6):
+        save(variant(number)[130:220, 255:310], tmp_path / f"mine/{number % 2}/{number}.png")
+    printed = curate("verify", "shipped-small", "--dataset", f"mine={tmp_path}/mine", "--out", tmp_path / "out")
+    assert set(pd.read_csv(tmp_path / "out/results.csv").cross_dataset) == {"unknown"}
+    assert "curate train --without mine=PATH" in printed
+    assert "curate overlap RUN --dataset mine=PATH" in (tmp_path / "out/report.html").read_text()
 
 
 def test_the_shipped_recogniser_and_its_offspring_know_their_training_sets(finished, tmp_path):

@@ -130,31 +130,31 @@ def test_exclusion_erases_embeddings_and_no_export_holds_one(twice, tmp_path):
     assert ears_of(run).query("folder == '=José'").kept.any()
 
 
-def test_one_person_in_two_splits_stays_out_of_test_until_a_reviewer_decides(twice, tmp_path):
+def test_one_person_in_two_splits_stays_out_of_training_until_a_reviewer_decides(twice, tmp_path):
     run = copy_of(twice, tmp_path)
     listed = pd.read_csv(run / "same_person.csv", dtype=str)
     assert listed[["subject", "other", "other_split"]].to_numpy().tolist() == [["007", "'=José", "test"]]
-    assert set(ears_of(run).query("reason == 'same_person'").folder) == {"=José"}
-    assert "Subjects that may be one person" in (run / "report.html").read_text()
+    report = (run / "report.html").read_text()
+    assert "Their most alike" in report
+    assert "<b>Undecided:</b> the ears of 007 are dropped" in report
+    assert "<b>Same:</b> the ears of =José are dropped" in report
 
-    def is_released():
-        (run / "released.parquet").unlink(missing_ok=True)
-        curate("export", run, "--out", tmp_path / "release", "--replace")
-        return "José" in (tmp_path / "release/automatic/test.csv").read_text()
+    def held_back():
+        return set(open_run(run).ears().query("reason == 'same_person'").folder)
 
-    assert not is_released()
+    assert held_back() == {"007"}
     as_excel_saves_it = listed.assign(subject="7", other="=José", decision="Different", note="twins?")
     for name, saved in spreadsheet_forms(as_excel_saves_it).items():
         (run / "same_person.csv").write_bytes(saved)
-        assert "=José" in set(open_run(run).ears().query("kept").folder), name
+        assert held_back() == set(), name
     curate("build", "--out", run)
-    assert is_released()
+    assert held_back() == set()
     assert pd.read_csv(run / "same_person.csv").note.tolist() == ["twins?"]
 
     (tmp_path / "said.csv").write_text("subject,other,decision\n=José,007,same")
     curate("review", run, "--import-csv", tmp_path / "said.csv")
     curate("build", "--out", run, "--filter-only", "--no-identity")
-    assert not is_released()
+    assert held_back() == {"=José"}
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_bad_decision_on_two_subjects_is_refused(twice, tmp_path, lines, cause
 
 def test_two_folders_of_one_person_are_one_class(twice, tmp_path):
     run = copy_of(twice, tmp_path)
-    (tmp_path / "said.csv").write_text("subject,other,decision\np012,p005,same")
+    (tmp_path / "said.csv").write_text("subject,other,decision\np012,p005,same\n007,=José,different")
     curate("review", run, "--import-csv", tmp_path / "said.csv")
     curate("export", run, "--format", "imagefolder", "--out", tmp_path / "crops")
     assert sorted(path.name for path in tmp_path.glob("crops/train/*/")) == ["007", "p005", "p018"]
@@ -194,13 +194,14 @@ def test_two_folders_of_one_person_are_one_class(twice, tmp_path):
     assert rebuilt.query("identity_doubtful").file_img.tolist() == [released.file_img.iloc[0]]
 
 
-def test_a_pair_that_a_person_adds_stays_and_counts(twice, tmp_path):
+def test_a_pair_that_a_person_adds_stays_and_drops_no_one(twice, tmp_path):
     run = copy_of(twice, tmp_path)
     with (run / "same_person.csv").open("a") as file:
         file.write("p004,p005,\n")
     for _ in range(2):
         curate("build", "--out", run, "--filter-only")
-    assert set(ears_of(run).query("reason == 'same_person'").folder) == {"=José", "p004"}
+    assert "p004,p005," in (run / "same_person.csv").read_text()
+    assert set(ears_of(run).query("reason == 'same_person'").folder) == {"007"}
 
 
 def test_a_subject_is_found_in_a_benchmark_and_excluded(twice, data, tmp_path):
@@ -213,6 +214,7 @@ def test_a_subject_is_found_in_a_benchmark_and_excluded(twice, data, tmp_path):
     assert "--exclude" in curate("overlap", run, "--dataset", f"bench={tmp_path}/bench", "--out", out)
     assert pd.read_csv(out / "matches.csv").other.tolist() == ["<i>0"] * 2
     assert "<i>" not in (out / "report.html").read_text()
+    assert (out / "report.html").read_text().count("Their most alike") == 2
     assert "choose another --out" in curate("overlap", run, "--dataset", tmp_path / "bench", "--out", out, status=2)
     curate("build", "--out", run, "--filter-only", "--exclude", out / "exclude.csv")
     assert set(images_of(run).query("excluded").folder) == {"007", "=José"}

@@ -172,7 +172,7 @@ def compared(crops, tmp_path_factory):
 
 def test_one_command_compares_every_kind_of_model(compared):
     results = pd.read_csv(compared / "results.csv").query("protocol == 'same_side'").set_index("model")
-    assert results.cross_dataset.to_dict() == {"shipped-small": "True"} | dict.fromkeys(results.index[1:], "unknown")
+    assert set(results.cross_dataset) == {"unknown"}
     assert results.auc["100%_mine$.onnx"] == pytest.approx(results.auc["shipped-small"], abs=1e-3)
     costs = pd.read_csv(compared / "models.csv").set_index("model")
     assert (costs.parameters["timm:resnet18"], costs.ms_per_ear.isna().tolist()) == (11_176_512, [False] * 3 + [True])

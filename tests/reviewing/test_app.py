@@ -77,6 +77,8 @@ def test_an_audit_of_a_run_from_an_archive_in_sheets_reaches_the_card(people, re
         page.get_by_text("Audit: 20 of 20 judged").wait_for()
         page.get_by_role("button", name="Same person").click()
         page.get_by_text("Are these one person?").wait_for()
+        page.get_by_alt_text("One of the most alike ears").nth(1).wait_for()
+        page.get_by_text("they become one subject").wait_for()
         page.keyboard.press("d")
         page.get_by_text("Two people").wait_for()
     curate("export", run, "--out", tmp_path / "release")

@@ -12,7 +12,8 @@ async function portrait(subject) {
   const isOwn = (card) => card.verdict === "kept" || card.reason === "same_person";
   const fitting = cards.filter(isOwn).slice(-CANDIDATE_EARS); // they come least fitting first
   const best = fitting.sort((a, b) => b.quality - a.quality).slice(0, EARS_SHOWN);
-  const photos = await Promise.all(best.slice(0, PHOTOS_SHOWN).map((card) => picture("photo", card.ear_id)));
+  const byPhoto = [...Map.groupBy(best, (card) => card.file_img).values()].slice(0, PHOTOS_SHOWN);
+  const photos = await Promise.all(byPhoto.map(([card]) => picture("photo", card.ear_id)));
   return { subject, photos, earIds: fitting.map((card) => card.ear_id), best: best.sort((a, b) => a.side.localeCompare(b.side)) };
 }
 
