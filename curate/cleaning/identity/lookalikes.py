@@ -17,7 +17,7 @@ from curate.runs.record import Lookalike
 
 OVERWHELMING_SCORE = 9.0  # all of VGGFace2 has 10^7.6 pairs of subjects
 _MIN_LISTED_SCORE = 4.0
-_SUBJECTS_PER_FALSE_MATCH = 300  # among many subjects the listed score rises, so that this holds
+_SUBJECTS_PER_FALSE_MATCH = 25  # the listed score rises with the subjects, so that one in this many is in a wrong pair
 _OTHER_GENDER_PENALTY = 3.0  # it allows for one stated gender in a thousand to be wrong
 _MAX_PAIRS_PER_SUBJECT = 3
 _NEIGHBOURS_SCORED = 10
@@ -59,7 +59,7 @@ def lookalikes_between(templates: Templates, others: Templates, min_score: float
         return []
     nearest = [np.argsort(-(others.directions @ each))[:_NEIGHBOURS_SCORED].copy() for each in templates.directions]
     if min_score is None:
-        min_score = min_listed_score(min(len(templates.subjects), len(others.subjects)))
+        min_score = min_listed_score(max(len(templates.subjects), len(others.subjects)))
     return _best_pairs(templates, others, np.array(nearest), min_score)
 
 
