@@ -55,12 +55,11 @@ def generate(real: Run, run: Run, count: int) -> None:
             }
             for name in set(photos["shard"].to_pylist()):
                 os.link(real.join(f"shards/{name}.parquet"), run.join(f"shards/{start}-{name}.parquet"))
-            photo_writer.write_table(
-                _with(
-                    photos.select(names),
-                    placed | {"perceptual_hash": pa.array([row.tobytes().hex() for row in hashes])},
-                )
-            )
+            own_hashes = {
+                "perceptual_hash": pa.array([row.tobytes().hex() for row in hashes]),
+                "content_hash": pa.array([f"{number:032x}"[::-1] for number in numbers]),
+            }
+            photo_writer.write_table(_with(photos.select(names), placed | own_hashes))
             of_ear = {name: column.take(ears["photo"]) for name, column in placed.items()}
             waiting.append(_with(ears, of_ear | {"photo": pa.array(ears["photo"].to_numpy() + start, pa.int32())}))
             if sum(map(len, waiting)) >= BATCH_ROWS // 4 or start + len(photos) >= count:

@@ -9,6 +9,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from curate.cleaning.exclusions.removals import Removals
 from curate.cleaning.funnel import count_funnel
 from curate.cleaning.identity import same_person_file, scoring_a_run
 from curate.cleaning.identity.ear_scores import STRANGER_LOG_LIKELIHOOD_RATIO
-from curate.cleaning.identity.same_person import home_splits, joined_names, subjects_held_back
+from curate.cleaning.identity.same_person import held_back_by_answer, home_splits, joined_names, subjects_held_back
 from curate.cleaning.selection import LastRelease
 from curate.cleaning.summary import about_the_selection, warnings
 from curate.cleaning.verdicts import verdict_columns
@@ -82,6 +83,7 @@ class _Judgement:
     unmatched_decisions: pd.DataFrame
     lookalikes: list[Lookalike] | None  # None in a run without embeddings
     pairs: same_person_file.Pairs
+    home_splits: pd.Series  # by subject
 
     @property
     def newly_excluded(self) -> pd.Series:
@@ -173,7 +175,8 @@ def _judge(
 
     ears = run.frame(EARS, _EAR_COLUMNS)
     lookalikes = record.lookalikes
-    if record.embedder and (lookalikes is None or (photos.excluded & ~_was_excluded(stored)).any()):
+    has_new_genders = not photos.gender.fillna("").equals(stored.gender.fillna(""))
+    if record.embedder and (lookalikes is None or has_new_genders or (photos.excluded & ~_was_excluded(stored)).any()):
         measured = scoring_a_run.score_identities(
             ears, photos, loaded_embeddings or embeddings.read(run, map_tasks), map_tasks
         )
@@ -185,7 +188,8 @@ def _judge(
     pairs = same_person_file.listed(run, lookalikes or [], homes)
     # A released subject whose photos are gone still holds their split against the same person's other names.
     gone = pd.Series(last_release.splits, dtype="str").drop(homes.index, errors="ignore")
-    held_back = subjects_held_back(pairs.lines, pd.concat([homes, gone]), record.rules.identity, last_release.subjects)
+    all_homes = pd.concat([homes, gone])
+    held_back = subjects_held_back(pairs.lines, all_homes, record.rules.identity, last_release.subjects)
 
     standing, unmatched = match_decisions(lines, ears, photos) if len(lines) else (NO_DECISIONS, lines)
     evidence = Evidence.of_run(record, ears, photos, last_release, held_back, standing)
@@ -201,7 +205,18 @@ def _judge(
     )
     before = stored[["folder", *_DECIDED_PHOTO_COLUMNS]]
     return _Judgement(
-        before, photos, ears, exclusions, removals, last_release, chosen, evidence, unmatched, lookalikes, pairs
+        before,
+        photos,
+        ears,
+        exclusions,
+        removals,
+        last_release,
+        chosen,
+        evidence,
+        unmatched,
+        lookalikes,
+        pairs,
+        all_homes,
     )
 
 
@@ -314,6 +329,13 @@ def _findings(record: DecidedRecord, judgement: _Judgement) -> CleaningResults:
         warnings=warnings(record),
         what_if=try_thresholds(judgement.evidence) if has_thresholds else None,
         subject_pairs=judgement.pairs.lines,
+        held_back_by_answer=partial(
+            held_back_by_answer,
+            judgement.pairs.lines,
+            judgement.home_splits,
+            record.rules.identity,
+            judgement.released.subjects,
+        ),
         min_identity_score=STRANGER_LOG_LIKELIHOOD_RATIO if record.rules.identity else None,
     )
 

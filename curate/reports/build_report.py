@@ -42,7 +42,7 @@ class CleaningResults(NamedTuple):
     what_if: WhatIf | None
     subject_pairs: pd.DataFrame  # the lines of `same_person.csv`
     min_identity_score: float | None  # None if that rule is off
-    held_back_by_answer: Callable[[int], dict[str, list[str]]] = lambda line: {"": [], "same": [], "different": []}
+    held_back_by_answer: Callable[[int], dict[str, list[str]]]  # for one of the lines of `subject_pairs`
 
 
 def write_report(

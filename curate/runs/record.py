@@ -75,7 +75,7 @@ class Lookalike(NamedTuple):
 
     subject: str
     other: str
-    score: float  # how much more alike they are than each is to its next nearest subjects
+    score: float  # strangers are so alike once in 10 ** score pairs
 
 
 class EditedFileDigests(NamedTuple):

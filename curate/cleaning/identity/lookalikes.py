@@ -25,7 +25,8 @@ _NEIGHBOURS_SCORED = 10
 # The cosines of strangers' templates.
 _STRANGERS_MEAN_COSINE = 0.08
 _STRANGERS_SPREAD = 0.18  # the standard deviation, over 1 minus the mean
-_PRIOR_STRANGERS = 3  # the weight of those two, in subjects, beside the run's own
+_STANDARD_ERRORS = 2  # a run's own mean counts only as far as it is surely higher
+_PRIOR_STRANGERS = 3  # the weight of that spread, in subjects, beside the run's own
 _TAIL_WIDENING = 1.2  # beyond the 99th percentile, they lie as those of a normal distribution this much wider
 _MAX_COSINE = 0.999
 
@@ -101,7 +102,10 @@ def _strangers(own: Templates, others: Templates, rows: np.ndarray, pair_cosines
     squares = np.einsum("ij,ij->i", directions @ (cohort.T @ cohort), directions)[rows] - pair_cosines**2
     if own is others:  # nor is a subject their own stranger
         count, sums, squares = count - 1, sums - 1, squares - 1
-    mean = (sums + _PRIOR_STRANGERS * _STRANGERS_MEAN_COSINE) / (count + _PRIOR_STRANGERS)
-    scatter = (squares - sums**2 / max(1, count)) / (1 - mean) ** 2
+    if count < 1:
+        return _Strangers(np.full(len(rows), _STRANGERS_MEAN_COSINE), np.full(len(rows), _STRANGERS_SPREAD))
+    own_mean = (sums / count).clip(max=_MAX_COSINE)
+    mean = own_mean - _STANDARD_ERRORS * _STRANGERS_SPREAD * (1 - own_mean) / math.sqrt(count)
+    scatter = (squares - sums**2 / count) / (1 - mean) ** 2
     variance = (scatter + _PRIOR_STRANGERS * _STRANGERS_SPREAD**2) / (count + _PRIOR_STRANGERS)
     return _Strangers(mean.clip(_STRANGERS_MEAN_COSINE), np.sqrt(variance.clip(_STRANGERS_SPREAD**2)))

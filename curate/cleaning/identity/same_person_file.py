@@ -53,7 +53,7 @@ def listed(run: Run, found: Sequence[Lookalike], homes: pd.Series, imported: She
     lines = all_lines.groupby(_PAIR_COLUMNS, sort=False, as_index=False).last().fillna("").astype("str")
     _check_consistent(lines, f"{run}/{FILE}")
 
-    scores = {tuple(sorted([pair.subject, pair.other])): f"{pair.score:.3f}" for pair in found}
+    scores = {tuple(sorted([pair.subject, pair.other])): f"{pair.score:g}" for pair in found}
     lines["score"] = [scores.get(pair, "") for pair in zip(lines.subject, lines.other, strict=True)]
     for column in _PAIR_COLUMNS:
         lines[f"{column}_split"] = lines[column].map(homes).astype("str").fillna("")
