@@ -81,7 +81,7 @@ def with_gpu(script, *arguments):
 
 @cache
 def has_gpu():
-    return "True" in with_gpu("from curate.nets.devices import gpu_count; print(gpu_count() > 0)")
+    return "True" in with_gpu("from curate.nets.runtimes.devices import gpu_count; print(gpu_count() > 0)")
 
 
 def wait_for(condition, seconds=120):

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -177,6 +178,10 @@ def test_the_python_examples_of_the_docs_run(page, people, finished, tmp_path):
         save(read_pixels(people / f"train/007/000{number}_01.jpg"), tmp_path / name)
     for name, ear in zip(["a.png", "b.png"], find_ears(face()), strict=True):
         save(ear.crop, tmp_path / name)
+    if "./release" in "".join(EXAMPLES[page]):
+        copy = shutil.copytree(finished, tmp_path / "run")
+        curate("build", "--out", copy, "--filter-only", "--min-train-ears", 2, "--min-test-ears", 2)
+        curate("export", copy, "--out", tmp_path / "release")
     # One script for the page, as a reader would run its examples in order.
     (tmp_path / "examples.py").write_text("\n".join(EXAMPLES[page]))
     with started("examples", cwd=tmp_path) as script:

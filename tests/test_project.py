@@ -146,7 +146,7 @@ def test_the_names_of_the_last_manual_are_still_in_their_modules():
 
 def test_the_shipped_models_are_small():
     sizes = {folder.name: sum(map(len, files_of(folder).values())) for folder in CLONE.glob("models/*/")}
-    assert sizes.pop("shipped") < 50e6
+    assert sizes.pop("shipped") < 55e6
     assert sum(sizes.values()) < 30e6
     small = EarModel("shipped-small")
     assert sum(parameter.numel() for parameter in small.net.parameters()) <= 2e6

@@ -75,8 +75,8 @@ class EarModel:
             if has_graph and where == "cpu"
             else EagerNetwork(PixelInput(self.net), where)
         )
-        # On a GPU, the second view costs less than finding the side does.
-        self._open_gate_norm = config.get(OPEN_GATE_NORM, 0) if where == "cpu" else 0
+        # To find the side and compute one view pays only where a view is slow: in PyTorch, on a CPU.
+        self._open_gate_norm = config.get(OPEN_GATE_NORM, 0) if where == "cpu" and not has_graph else 0
 
     def embed(self, ears: Iterable[ImageLike | Ear], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
         """Return a unit-length embedding for each ear, as the rows of an array.
