@@ -69,7 +69,7 @@ def test_a_set_that_was_not_searched_for_is_not_called_cross_dataset(tmp_path):
 
 
 def test_the_shipped_recogniser_and_its_offspring_know_their_training_sets(finished, tmp_path):
-    for number, subject in enumerate(["George_W_Bush", "Colin_Powell", "Nobody_Known"] * 2):
+    for number, subject in enumerate(["George_W_Bush", "Laura_Bush", "Nobody_Known"] * 2):
         save(variant(number)[130:220, 255:310], tmp_path / f"news/{subject}/{number}.png")
     printed = curate("train", tmp_path / "news", "--steps", 1, "--batch-size", 2, "--out", tmp_path / "tuned")
     assert "inherits the terms (non-commercial research only) of shipped, and counts as trained on" in printed
