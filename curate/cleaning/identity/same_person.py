@@ -74,6 +74,10 @@ def held_back_by_answer(
 ) -> dict[str, list[str]]:
     """Return which of the two subjects in this line of `pairs` are held back under each decision, and under none."""
     two = pairs.loc[line, ["subject", "other"]].tolist()
+    first_names = joined_names(pairs)
+    people = {first_names.get(subject, subject) for subject in two}
+    names = [*people, *(name for name, first in first_names.items() if first in people)]
+    pairs = pairs[(pairs.decision == SAME) | pairs.subject.isin(names) | pairs.other.isin(names)]  # the rest is moot
     involved = homes[homes.index.isin([*pairs.subject, *pairs.other])]
     answered = {
         answer: pairs.assign(decision=pairs.decision.mask(pairs.index == line, answer))
