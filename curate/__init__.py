@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from curate.engine.exporting import export
     from curate.engine.settings import BuildSettings
     from curate.evaluation.ear_model import EarModel
-    from curate.evaluation.settings import OverlapSettings, VerifySettings
+    from curate.evaluation.identification import identify
+    from curate.evaluation.settings import IdentifySettings, OverlapSettings, VerifySettings
     from curate.evaluation.shared_people import find_shared_people
     from curate.evaluation.verification import verify
     from curate.reviewing.session import review
@@ -44,6 +45,7 @@ _MODULE_OF_NAME = {
     "ExperimentSettings": "training.experiment_settings",
     "ExportSettings": "engine.export_settings",
     "FitSettings": "training.fit_settings",
+    "IdentifySettings": "evaluation.settings",
     "OverlapSettings": "evaluation.settings",
     "ReviewSettings": "reviewing.settings",
     "Run": "runs.run",
@@ -56,6 +58,7 @@ _MODULE_OF_NAME = {
     "find_ears": "cleaning.finding",
     "find_shared_people": "evaluation.shared_people",
     "fit": "training.fitting",
+    "identify": "evaluation.identification",
     "open_run": "cleaning.opening",
     "review": "reviewing.session",
     "run_experiment": "training.experiments",
@@ -64,9 +67,10 @@ _MODULE_OF_NAME = {
 }
 __all__ = [
     "AssessSettings", "BenchmarkSettings", "BuildSettings", "CurateError", "Ear", "EarDataset", "EarModel",
-    "ExperimentSettings", "ExportSettings", "FitSettings", "InputError", "OverlapSettings", "ReviewSettings", "Run",
-    "TrainSettings", "VerifySettings", "__version__", "assess", "benchmark", "build", "export", "find_ears",
-    "find_shared_people", "fit", "open_run", "review", "run_experiment", "train_recogniser", "verify",
+    "ExperimentSettings", "ExportSettings", "FitSettings", "IdentifySettings", "InputError", "OverlapSettings",
+    "ReviewSettings", "Run", "TrainSettings", "VerifySettings", "__version__", "assess", "benchmark", "build", "export",
+    "find_ears", "find_shared_people", "fit", "identify", "open_run", "review", "run_experiment", "train_recogniser",
+    "verify",
 ]  # fmt: skip
 
 

@@ -11,6 +11,7 @@ FOR_USERS = {
     "export": "write a release or a training folder",
     "train": "train an ear recogniser",
     "verify": "score a recogniser on benchmarks",
+    "identify": "say which subject of a gallery each photo shows",
     "overlap": "look for a run's subjects in benchmarks",
     "experiment": "train and verify every cell of a table",
 }

@@ -89,7 +89,7 @@ def _measured(ears: EarSet) -> tuple[pd.DataFrame, np.ndarray]:
             ear_nonear=ear_classifier(batch.with_margins()),
         )
         parts.append(part.assign(side=part.side.where(part.side.notna(), side_classifier(batch.crops)[0])))
-        embeddings.append(recogniser.embed(batch.crops, batch.alignments))
+        embeddings.append(recogniser.embed_crops(batch.crops, batch.alignments))
     return pd.concat(parts), np.concatenate(embeddings)
 
 

@@ -6,7 +6,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from curate.curation.geometry import Box
 from curate.files.pixels import ImageLike, as_pixels, reading
 from curate.inference.detector.interface import Photo
 from curate.inference.measure import MeasuredEar, Measurer
-from curate.inference.models import CurationModels, ModelChoice, Runtime, runtime_for
+from curate.inference.models import CurationModels, ModelChoice, Runtime, runtime_for, shipped_models
 from curate.inference.quality import load_embedder
 from curate.nets import detectron
 from curate.options import validate
@@ -63,14 +62,18 @@ def find_ears(photo: ImageLike, *, rejected: bool = False, **options: Any) -> li
             decoded = measurer.decode(data)  # a large JPEG is searched without being decoded whole
     else:
         decoded = Photo(as_pixels(photo))
-    measured = measurer.ears([decoded])[0].ears
+    ears = judged_ears(measurer.ears([decoded])[0].ears, decoded, settings)
+    return [ear for ear in ears if ear.kept or rejected]
+
+
+def judged_ears(measured: Sequence[MeasuredEar], photo: Photo, settings: FindSettings) -> list[Ear]:
+    """Return the measured ears of one photo with their quality and their verdicts."""
     if not measured:
         return []
     embedder = load_embedder(_runtime(settings))
     qualities = embedder([_aligned_crop(ear) for ear in measured], [ear.side for ear in measured]).quality.tolist()
-    reasons = _reasons(measured, qualities, decoded, settings)
-    ears = [_public_ear(*each) for each in zip(measured, qualities, reasons, strict=True)]
-    return [ear for ear in ears if ear.kept or rejected]
+    reasons = _reasons(measured, qualities, photo, settings)
+    return [_public_ear(*each) for each in zip(measured, qualities, reasons, strict=True)]
 
 
 def _runtime(settings: FindSettings) -> Runtime:
@@ -87,12 +90,7 @@ def _models(settings: FindSettings) -> CurationModels:
     choice, sizes = ModelChoice.of(settings), tuple(sorted(set(settings.search_size)))
     runtime = _runtime(settings)
     # A user's own model may be trained again between two calls, so its files are looked at each time.
-    return _shipped_models(sizes, runtime) if choice == ModelChoice() else choice.load(sizes, runtime)
-
-
-@cache
-def _shipped_models(search_sizes: tuple[int, ...], runtime: Runtime) -> CurationModels:
-    return ModelChoice().load(search_sizes, runtime)
+    return shipped_models(sizes, runtime) if choice == ModelChoice() else choice.load(sizes, runtime)
 
 
 def _reasons(

@@ -17,6 +17,7 @@ from curate.runs import shards
 from curate.runs.ear_crops import alignment_of
 from curate.runs.run import Run
 
+_MIN_BOX_SHARE_INSIDE = 0.5
 _MAX_BATCH_EARS = 64
 _MAX_BATCH_PIXELS = 4_000_000  # each core holds several batches
 
@@ -76,11 +77,17 @@ class EarSet:
     folder: Path | None = None  # of a set of files, or its manifest
     cut: Callable[["EarSet"], Iterator[Crop]] | None = None  # for ears that are neither a run's nor files
     has_stored_quality: bool = False  # in `table`, from today's quality model
+    unused_tables: list[str] = field(default_factory=list)  # in its folder, which may label or pair its images
     failures: dict[int, str] = field(default_factory=dict)  # by row, filled in while reading
 
     @property
     def origins(self) -> list[str]:
         return [self.origin, *self.public_names]
+
+    @property
+    def has_model_labelled_sides(self) -> bool:
+        """Whether the sides in `table` come from a build, as those of a run, a release and an export do."""
+        return self.folder is None or "aligner" in self.table
 
     @property
     def batch_count(self) -> int:
@@ -133,7 +140,18 @@ class EarSet:
             pixels = read_pixels(ear.file)
         except OSError as error:
             raise UnreadableError("missing" if isinstance(error, FileNotFoundError) else "unreadable") from error
+        if isinstance(ear.box, str):
+            pixels = _inside(ear.box, pixels)
         return Crop(ear.Index, pixels, _as_exported(ear, pixels) if self.aligner else None, None)
+
+
+def _inside(box: str, pixels: np.ndarray) -> np.ndarray:
+    """Return the part of an image that a manifest's box holds. The box may reach a little beyond the image."""
+    x, y, x2, y2 = map(int, box.split(","))
+    inside = pixels[max(y, 0) : max(y2, 0), max(x, 0) : max(x2, 0)]
+    if inside.shape[0] * inside.shape[1] < _MIN_BOX_SHARE_INSIDE * (x2 - x) * (y2 - y):
+        raise UnreadableError("box_outside")
+    return inside.copy()
 
 
 def _as_exported(ear: Any, pixels: np.ndarray) -> Alignment | None:

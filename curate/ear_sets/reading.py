@@ -17,9 +17,10 @@ from curate.ear_sets.folders import Listed, folder_below, read_folders
 from curate.ear_sets.listed_crops import read_manifest
 from curate.errors import InputError
 from curate.files.location import printable
+from curate.files.spreadsheet import ColumnNames
 from curate.files.text import counted
 
-COLUMNS = ["path", "subject", "side", "gender", "ethnicity", "role", "split"]
+COLUMNS = ["path", "subject", "side", "gender", "ethnicity", "role", "split", "session", "box"]
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +44,9 @@ PUBLISHED = {
 }
 
 
-def read_set(kind: str, root: Path, training: bool = False, labelled: bool = True) -> tuple[str, pd.DataFrame]:
+def read_set(
+    kind: str, root: Path, training: bool = False, labelled: bool = True, columns: ColumnNames | None = None
+) -> tuple[str, pd.DataFrame]:
     """Return the set's family, such as awe or folder, and a table with a row for each crop.
 
     A `kind` that is not a known layout is read as a folder per subject.
@@ -52,7 +55,7 @@ def read_set(kind: str, root: Path, training: bool = False, labelled: bool = Tru
         raise InputError(f"{root} does not exist")
     kind = {"iitd-ii": "iitd", "iitd2": "iitd", "earvn1.0": "earvn"}.get(kind.lower(), kind.lower())
     if root.is_file():
-        rows = read_manifest(root, labelled)
+        rows = read_manifest(root, labelled, columns or ColumnNames())
     elif public := find_uerc_2023(root, named=kind == "uerc"):
         kind, rows = "uerc2023", read_uerc_2023(public, training)
     elif kind == "uerc-all":
@@ -78,11 +81,16 @@ def _as_table(rows: Listed) -> pd.DataFrame:
     """Return the rows as a table.
 
     A name that is not UTF-8 is written with escapes in `path`. The column `file` has the name that opens it.
+    If an image has several boxes, each one's `path` ends with its box.
     """
     listed = list(rows)
     shown = [row | {name: printable(row[name]) for name in ("path", "subject")} for row in listed]
     table = pd.DataFrame(shown, columns=COLUMNS).astype("str")
-    return table.assign(file=pd.Series([row["path"] for row in listed], dtype=object), photo=table.path)
+    return table.assign(
+        file=pd.Series([row["path"] for row in listed], dtype=object),
+        photo=table.path,
+        path=table.path.mask(table.path.duplicated(keep=False), table.path + "#" + table.box),
+    )
 
 
 def _sides_from_subjects(table: pd.DataFrame) -> pd.DataFrame:

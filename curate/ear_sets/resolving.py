@@ -14,10 +14,12 @@ from curate.ear_sets import reading
 from curate.ear_sets.ear_set import EarSet
 from curate.ear_sets.people import identities, people
 from curate.errors import InputError
+from curate.files.spreadsheet import ColumnNames
 from curate.files.text import counted
 from curate.inference.quality import shipped_digest
 from curate.runs.record import RunRecord
 from curate.runs.run import EARS, IMAGES, INFO
+from curate.sources.photos import Source
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +28,13 @@ _EAR_COLUMNS = [
     *("ear_id", "shard", "photo", "split", "folder", "same_as", "file_img"),
     *("side", "x", "y", "height", "width", "quality", *ALIGNMENT),
 ]
-_NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)=(.+)", re.DOTALL)
+_NAMED = re.compile(r"([^\W_][\w .+()-]*)=(.+)", re.DOTALL)
 _PUBLIC_FACE_SETS = ("lfw", "cfp", "celeba")
 
 
-def open_set(spec: str, split: Split, final: bool = False, labelled: bool = True) -> EarSet:
+def open_set(
+    spec: str, split: Split, final: bool = False, labelled: bool = True, columns: ColumnNames | None = None
+) -> EarSet:
     """Return one split of the set that `spec` names, as PATH or NAME=PATH. A set without splits is taken whole.
 
     Unless the ears must be `labelled`, an ear without a subject is its own subject.
@@ -44,7 +48,7 @@ def open_set(spec: str, split: Split, final: bool = False, labelled: bool = True
     root = Path(where).expanduser().resolve()
     if (root / "automatic").is_dir() and (root / "SHA256SUMS").is_file():
         raise InputError(f"{where} is a release, which holds no pixels; rebuild it with the command in its README.md")
-    family, table = reading.read_set(name, root, training=split == "train", labelled=labelled)
+    family, table = reading.read_set(name, root, training=split == "train", labelled=labelled, columns=columns)
     if family == "uerc" and split == "all":
         parts = [reading.read_set("uerc-all", root, training, labelled)[1] for training in (True, False)]
         table = pd.concat(parts).drop_duplicates("path", ignore_index=True)
@@ -53,7 +57,10 @@ def open_set(spec: str, split: Split, final: bool = False, labelled: bool = True
     origin = family if family != "folder" else _origin(root.as_posix())
     test_subjects = _only_in_test(table.subject, table.split)
     table = with_people(_of_split(table, split, where).assign(picture=table.photo), origin)
-    return EarSet(name, origin, table, None, _aligner(table), test_subjects, public_sets(name, root.name), root)
+    ears = EarSet(name, origin, table, None, _aligner(table), test_subjects, public_sets(name, root.name), root)
+    if family == "folder" and root.is_dir() and "aligner" not in table:
+        ears.unused_tables = Source("folder", str(root)).unused_tables()
+    return ears
 
 
 def name_and_place(spec: str) -> tuple[str | None, str]:
@@ -130,7 +137,7 @@ def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
     test_subjects = _only_in_test(ears.subject, ears.split)
     ears = ears[ears[flag] & ((ears.split == split) | (split == "all"))].sort_values("ear_id", ignore_index=True)
     if ears.empty:
-        raise InputError(f"{run} has no {flag} ear in its {split} split; see --test-share of curate build")
+        raise InputError(f"{run} has no {flag} ear in its {split} split; see build's --test-share or verify's --split")
     photos = run.frame(IMAGES, ["gender", "content_hash"]).take(ears.photo).set_axis(ears.index)
     origin = origin_of(record)
     table = ears.assign(
@@ -140,6 +147,8 @@ def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
         content_hash=photos.content_hash,
         ethnicity=ears.folder.map(run.attributes().get("ethnicity", {})),
         role=None,
+        session=None,
+        box=None,
     )
     public_names = public_sets(name, (record.root or "").rpartition("/")[2])
     return EarSet(

@@ -1,5 +1,6 @@
 """Labelled ears for a user's own PyTorch training."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,11 +21,17 @@ from curate.ear_sets.crop_index import CropIndex
 from curate.ear_sets.resolving import Split, open_set
 from curate.errors import InputError
 from curate.files.pixels import UnreadableError
+from curate.files.spreadsheet import ColumnNames
+from curate.files.text import counted
 from curate.inference.aligner import Aligner
 from curate.inference.models import load_aligner
+from curate.options import validate
 from curate.runs.ear_crops import alignment_of, ear_pixels
+from curate.sources.column_option import ColumnOption
 
-_COLUMNS_TO_READ = ["file", "is_upright", "x", "y", "height", "width", *ALIGNMENT]
+log = logging.getLogger(__name__)
+
+_COLUMNS_TO_READ = ["file", "box", "is_upright", "x", "y", "height", "width", *ALIGNMENT]
 
 
 class EarDataset(Dataset[tuple[Any, int]]):
@@ -33,7 +40,7 @@ class EarDataset(Dataset[tuple[Any, int]]):
     Each item is an ear, as floats from 0 to 1 of shape (3, height, width), and the number of its subject.
 
     `source` is a run, an imagefolder export, a manifest, or NAME=DIR for a benchmark. `table` has a row for each item,
-    and `classes` the subjects by number.
+    `classes` has the subjects by number, and `missing` the listed files that are not there.
     """
 
     def __init__(
@@ -44,15 +51,21 @@ class EarDataset(Dataset[tuple[Any, int]]):
         size: tuple[int, int] | None = (224, 128),
         transform: Callable[[torch.Tensor], Any] | None = None,
         final: bool = False,
+        column: Sequence[str] = (),
     ) -> None:
         """Open one split of `source`.
 
         An ear is scaled to fit `size` without distortion, and its edge is repeated to fill the rest. With no `size`,
-        each ear keeps its own size.
+        each ear keeps its own size. `column` is the commands' option `--column`.
         """
         self.aligned, self.size, self.transform = aligned, size, transform
-        ears = open_set(str(source), split, final)
+        columns = ColumnNames(validate(ColumnOption, {"column": column}).column)
+        ears = open_set(str(source), split, final, columns=columns)
+        columns.check_all_were_found()
         listed = ears.table if ears.run else ears.table[ears.table.file.map(os.path.exists)]
+        self.missing: list[str] = ears.table.path.drop(listed.index).tolist()
+        if self.missing:
+            log.warning(f"left out: {counted(len(self.missing), 'missing file')}, such as {self.missing[0]}")
         self.table = listed[["path", "subject", "side", "gender"]].reset_index(drop=True)
         subjects, self.targets = np.unique(self.table.subject.to_numpy(str), return_inverse=True)
         self.classes: list[str] = subjects.tolist()

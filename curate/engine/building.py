@@ -23,6 +23,7 @@ from curate.engine.progress import BuildProgress
 from curate.engine.remembering import remembered
 from curate.engine.settings import BuildSettings
 from curate.errors import InputError
+from curate.files.spreadsheet import ColumnNames
 from curate.files.text import counted
 from curate.inference.models import Boxes, ModelChoice
 from curate.inference.quality import shipped_digest
@@ -62,7 +63,9 @@ def _filter_again(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) 
             log.warning(f"--{name.replace('_', '-')} has no effect with --filter-only, which measures nothing")
         rules = remembered(settings, record).rules
         folders = run.frame(IMAGES, ["folder"]).folder if settings.attributes else None
-        described = attributes.read_given(settings.attributes, folders)
+        columns = ColumnNames(settings.column)
+        described = attributes.read_given(settings.attributes, folders, columns)
+        columns.check_all_were_found(set(settings.column) - set(record.columns))
         if settings.balance:
             attributes.check_known(run, described, rules.balance)
         pending = Pending(to_exclude, described, _forgotten_releases(run, record, rules, settings.forget_releases))

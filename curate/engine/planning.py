@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import posixpath
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -21,7 +22,8 @@ from curate.engine.remembering import earlier_reading, remembered
 from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
 from curate.files import outputs
-from curate.files.location import Location
+from curate.files.location import Location, printable
+from curate.files.spreadsheet import ColumnNames
 from curate.inference.models import ModelChoice
 from curate.inference.quality import shipped_digest
 from curate.nets import detectron
@@ -79,7 +81,8 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
     settings = remembered(settings, earlier)
     check_models_can_run(settings)
     reading = earlier_reading(run, earlier, has_tables)
-    source = Source(settings.source, settings.root_url, reading, settings.subject_pattern)
+    columns = ColumnNames(_column_options(earlier, settings))
+    source = Source(settings.source, settings.root_url, reading, settings.subject_pattern, columns)
     has_moved = earlier is not None and _has_moved(run, earlier, source, settings)
     release = ListedEars(read_lists(settings.annotations, settings.released_run)) if settings.annotations else None
 
@@ -95,10 +98,28 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
         _check_changes(run, earlier, survey, settings, has_moved, known)
     if survey and len(survey.photos):
         source_changes.log_subjects(survey.photos, is_whole=True)
-    described = attributes.read_given(settings.attributes, survey.photos.folder if survey else None)
+    described = attributes.read_given(settings.attributes, survey.photos.folder if survey else None, columns)
+    columns.check_all_were_found(settings.column)
+    if earlier is None:
+        _name_unused_tables(source, settings)
     attributes.check_known(run, described, settings.balance)
     files = int((survey.photos.bytes[: settings.limit] >= 0).sum()) if survey else None
     return Plan(settings, earlier, record, has_tables, source, release, exclusions, removals, described, files)
+
+
+def _column_options(earlier: RunRecord | None, settings: BuildSettings) -> tuple[str, ...]:
+    """Return the options `--column` that the run has stored, and then the given ones, which override them."""
+    stored = earlier.columns if earlier else ()
+    return (*(option for option in stored if option not in settings.column), *settings.column)
+
+
+def _name_unused_tables(source: Source, settings: BuildSettings) -> None:
+    attributes_file = settings.attributes and settings.attributes.name
+    if unused := [path for path in source.unused_tables() if posixpath.basename(path) != attributes_file]:
+        log.warning(
+            f"not used: {', '.join(map(printable, unused))} in {source.root}; give a table of photos as --root, "
+            "or one of subjects as --attributes"
+        )
 
 
 def _check_edited_files(run: Run, known: Catalogue) -> None:
@@ -185,6 +206,7 @@ def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Sour
         if isinstance(layout, FolderLayout)
         else RecordedLayout(),
         subject_pattern=settings.subject_pattern,
+        columns=_column_options(earlier, settings) if source.is_manifest else (),
         limit=settings.limit,
         as_released=bool(settings.annotations),
         annotations=[hashlib.sha256(path.read_bytes()).hexdigest() for path in settings.annotations],

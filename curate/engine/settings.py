@@ -10,6 +10,7 @@ from curate.cleaning.settings import SearchSize
 from curate.options import Settings
 from curate.runs.settings import Rules
 from curate.sources import MANIFEST_SUFFIXES
+from curate.sources.column_option import ColumnOption
 
 # VGGFace2's minimums would leave nobody in most other sets, where a few subjects have far more ears than the rest.
 _FOR_SMALL_SETS = {"min_train_ears": 2, "min_test_ears": 2, "train_ears": 100, "test_ears": 10}
@@ -31,7 +32,7 @@ class Slurm(Settings):
     """Arguments of dask_jobqueue.SLURMCluster."""
 
 
-class _Inputs(Settings):
+class _Inputs(ColumnOption):
     source: Literal["vggface2", "folder", "crops", "demo"] = "vggface2"
     """The kind of input; `folder` is any tree with a folder per person; in `crops`, each image is one ear."""
     root: str | None = None
@@ -83,7 +84,7 @@ class BuildSettings(Rules, _Inputs):
     """Detect, measure and filter the ears in a face dataset. A run keeps its settings until options change them."""
 
     help_groups = {
-        "photos and output": "source root subject_pattern attributes limit out",
+        "photos and output": "source root subject_pattern attributes column limit out",
         "rules that drop ears": (
             "min_ear_score min_size min_mask min_ratio max_ratio min_quality ownership duplicates identity exclude "
         ),

@@ -20,6 +20,7 @@ from curate.curation.prepare import to_size, turn_upright
 from curate.errors import InputError
 from curate.files.pixels import ImageLike, as_pixels
 from curate.inference.models import load_aligner, load_side_classifier
+from curate.inference.portraits import MAX_SAMPLE_IMAGES, are_portraits
 from curate.inference.recogniser import OPEN_GATE_NORM, embeddings_of, features_of_both_views
 from curate.nets.folder import SHIPPED, ModelFolder
 from curate.nets.onnx_export import export_graph
@@ -40,6 +41,13 @@ class _SelfContainedGraph(PixelInput):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return functional.normalize(super().forward(pixels) + super().forward(pixels.flip(2)))
+
+
+def _refuse_portraits(images: Sequence[np.ndarray]) -> None:
+    """Refuse the images if half of a sample of them, or more, are photos of whole heads."""
+    verdicts = are_portraits(images[:MAX_SAMPLE_IMAGES])
+    if any(verdicts) and 2 * sum(verdicts) >= len(verdicts):
+        raise InputError("this is a photo of a head, not a crop of an ear; give an ear from curate.find_ears(photo)")
 
 
 class EarModel:
@@ -88,16 +96,22 @@ class EarModel:
         parts: list[np.ndarray] = []
         waiting = iter(ears)
         while batch := list(itertools.islice(waiting, _EARS_PER_BATCH)):
+            start = _EARS_PER_BATCH * len(parts)
             crops = [ear.crop if isinstance(ear, Ear) else as_pixels(ear) for ear in batch]
-            sides = load_side_classifier()(crops)[0] if self._open_gate_norm else []
-            if self.aligner:
-                start = _EARS_PER_BATCH * len(parts)
-                crops = turn_upright(crops, alignments[start : start + _EARS_PER_BATCH], self.aligner)
-            pixels = np.stack([to_size(crop, self.size, self.padding) for crop in crops])
-            parts.append(embeddings_of(features_of_both_views(self._network, pixels, sides, self._open_gate_norm)))
+            if not parts:
+                _refuse_portraits([crop for crop, ear in zip(crops, batch, strict=True) if not isinstance(ear, Ear)])
+            parts.append(self.embed_crops(crops, alignments[start : start + _EARS_PER_BATCH]))
         if not parts:
             raise InputError("give one or more ears")
         return np.concatenate(parts)
+
+    def embed_crops(self, crops: Sequence[np.ndarray], alignments: Sequence[Alignment | None] = ()) -> np.ndarray:
+        """Return the embeddings of one batch of arrays that are known to be crops of ears."""
+        sides = load_side_classifier()(crops)[0] if self._open_gate_norm else []
+        if self.aligner:
+            crops = turn_upright(crops, alignments, self.aligner)
+        pixels = np.stack([to_size(crop, self.size, self.padding) for crop in crops])
+        return embeddings_of(features_of_both_views(self._network, pixels, sides, self._open_gate_norm))
 
     def compare(self, first: ImageLike | Ear, second: ImageLike | Ear) -> float:
         """Return the cosine similarity of two ears, from -1 to 1."""

@@ -3,16 +3,13 @@
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
-from rich.console import Console
-from rich.progress import Progress
 
-from curate.command import shows_progress_bars
 from curate.ear_sets.ear_set import EarBatch, EarSet
 from curate.errors import CurateError, InputError
 from curate.evaluation.ear_facts import EarFacts, FactFinder
@@ -23,6 +20,7 @@ from curate.files.text import counted
 from curate.inference.models import load_side_classifier
 from curate.nets.folder import ModelFolder
 from curate.parallel import on_local_cores
+from curate.progress import with_progress
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class EmbeddedSet:
     table: pd.DataFrame  # the rows that could be read, in order, with `side`, and `quality` and `hash` where needed
     sides_from: str
     embeddings: dict[str, np.ndarray]  # by model, of unit length
-    seconds: dict[str, float]  # by model, for those that ran here
+    seconds_per_ear: dict[str, float]  # by model, for those that ran here
 
 
 class Embedding:
@@ -52,7 +50,8 @@ class Embedding:
         seconds: dict[str, float] = defaultdict(float)
         batches, for_facts = itertools.tee(ears.batches())
         facts_of_batches = on_local_cores(self._fact_finder(ears, to_classify.any()), for_facts, ears.batch_count)
-        for facts, batch in _with_a_progress_bar(ears, zip(facts_of_batches, batches, strict=True)):
+        shown = with_progress(batches, f"embedding {ears.name}", len(ears.table), "ear", lambda batch: len(batch.rows))
+        for batch, facts in zip(shown, facts_of_batches, strict=True):
             described.append(_described(ears, batch, facts, to_classify))
             for each in self._models:
                 if isinstance(each.embed, EmbeddingFile):
@@ -60,7 +59,7 @@ class Embedding:
                     continue
                 elapsed, computed = time.perf_counter(), time.process_time()
                 found = each.embed(batch.crops, facts.alignments[self._aligner_of[each.name]] if each.aligner else ())
-                parts[each.name].append(_as_rows(found, len(batch.rows), each.name))
+                parts[each.name].append(as_rows(found, len(batch.rows), each.name))
                 seconds[each.name] += max(time.perf_counter() - elapsed, time.process_time() - computed)
         read = pd.concat(described) if described else pd.DataFrame()
         order = np.argsort(read.index)
@@ -70,14 +69,9 @@ class Embedding:
                 f"{ears.name} needs readable images of two subjects at least; it has {table.subject.nunique()}"
             )
         paths = paths_below(ears)[table.index]
-        embeddings = {name: _of_unit_length(own, order, paths, name) for name, own in parts.items()}
-        if to_classify.all():
-            sides_from = "classifier"
-        elif to_classify.any():
-            sides_from = "labels and classifier"
-        else:
-            sides_from = "labels"
-        return EmbeddedSet(ears, table, sides_from, embeddings, dict(seconds))
+        embeddings = {name: of_unit_length(own, order, paths, name) for name, own in parts.items()}
+        seconds_per_ear = {name: spent / len(table) for name, spent in seconds.items()}
+        return EmbeddedSet(ears, table, _source_of_sides(ears, to_classify), embeddings, seconds_per_ear)
 
     def _fact_finder(self, ears: EarSet, classifies_sides: bool) -> FactFinder:
         """Return a `FactFinder` for just the facts that these models and settings need of this set."""
@@ -91,6 +85,13 @@ class Embedding:
         return FactFinder(aligners, ears.aligner, for_quality, classifies_sides, self._settings.side, needs_hashes)
 
 
+def _source_of_sides(ears: EarSet, is_classified: pd.Series) -> str:
+    """Return where a set's sides come from, in the words of the column `sides`."""
+    if is_classified.all() or ears.has_model_labelled_sides:
+        return "classifier"
+    return "labels and classifier" if is_classified.any() else "labels"
+
+
 def _described(ears: EarSet, batch: EarBatch, facts: EarFacts, to_classify: pd.Series) -> pd.DataFrame:
     """Return the `side`, `quality` and `hash` of each ear of a batch."""
     sides = ears.table.side[batch.rows].astype("str")
@@ -100,19 +101,7 @@ def _described(ears: EarSet, batch: EarBatch, facts: EarFacts, to_classify: pd.S
     return sides.to_frame().assign(quality=quality, hash=facts.hashes or None)
 
 
-def _with_a_progress_bar(
-    ears: EarSet, batches: Iterator[tuple[EarFacts, EarBatch]]
-) -> Iterator[tuple[EarFacts, EarBatch]]:
-    console = Console(stderr=True)
-    is_shown = console.is_terminal and shows_progress_bars()
-    with Progress(console=console, transient=True, disable=not is_shown) as progress:
-        task = progress.add_task(ears.name, total=len(ears.table))
-        for facts, batch in batches:
-            yield facts, batch
-            progress.advance(task, len(batch.rows))
-
-
-def _as_rows(found: object, count: int, model: str) -> np.ndarray:
+def as_rows(found: object, count: int, model: str) -> np.ndarray:
     """Return a model's output as a float32 matrix. Refuse it unless it has a row for each crop."""
     wanted = f"{model} must give a row of numbers for each crop in the list that it gets ({counted(count, 'crop')})"
     try:
@@ -124,7 +113,7 @@ def _as_rows(found: object, count: int, model: str) -> np.ndarray:
     return rows
 
 
-def _of_unit_length(parts: list[np.ndarray], order: np.ndarray, paths: pd.Series, model: str) -> np.ndarray:
+def of_unit_length(parts: list[np.ndarray], order: np.ndarray, paths: pd.Series, model: str) -> np.ndarray:
     """Join the batches' embeddings, put them in `order`, and return them scaled to unit length."""
     if len({part.shape[1] for part in parts}) > 1:
         raise InputError(f"{model} gives embeddings of different lengths")

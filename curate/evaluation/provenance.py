@@ -92,19 +92,24 @@ class Provenance:
     def __or__(self, other: "Provenance") -> "Provenance":
         return Provenance(*(np.concatenate([value, getattr(other, name)]) for name, value in vars(self).items()))
 
+    def has_labels(self, ears: pd.DataFrame) -> np.ndarray:
+        """Return which ears have the `identity` or the `person` of a subject in the training data."""
+        return np.isin(_digests(ears.identity), self.subjects) | np.isin(_digests(ears.person), self.subjects)
+
+    def has_crops(self, crops: np.ndarray) -> np.ndarray:
+        """Return which of these perceptual hashes are of a crop in the training data."""
+        groups = copy_groups(np.concatenate([crops, self.crops]), np.arange(len(crops) + len(self.crops)))
+        tested, trained = groups[: len(crops)], groups[len(crops) :]
+        return np.isin(tested, trained[trained >= 0])
+
     def shared_with(self, origins: Iterable[str], ears: pd.DataFrame, crops: np.ndarray) -> list[str]:
         """Return, in words, what the training data has in common with a test set.
 
         The arguments describe the test set, as for `of`. An empty list does not rule out shared people.
         """
         test = Provenance.of(origins, ears, crops)
-        groups = copy_groups(np.concatenate([test.crops, self.crops]), np.arange(len(test.crops) + len(self.crops)))
-        tested, trained = groups[: len(test.crops)], groups[len(test.crops) :]
-        images = np.isin(tested, trained[trained >= 0]).sum()
-        labels = ears.drop_duplicates("identity")
-        has_known_label = np.isin(_digests(labels.identity), self.subjects)
-        has_known_name = np.isin(_digests(labels.person), self.subjects)
-        subjects = (has_known_label | has_known_name).sum()
+        images = self.has_crops(crops).sum()
+        subjects = self.has_labels(ears.drop_duplicates("identity")).sum()
         found = [counted(count, noun) for count, noun in ((images, "image"), (subjects, "subject")) if count]
         if np.isin(test.origins, self.origins).any():
             found.append("the source of their photos")

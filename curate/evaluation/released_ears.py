@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,9 @@ from curate.curation.geometry import cut
 from curate.ear_sets import resolving
 from curate.ear_sets.ear_set import Crop, EarSet
 from curate.errors import InputError
+from curate.evaluation.folds import Lists
 from curate.files import pixels
+from curate.files.names import positions
 from curate.files.spreadsheet import read_sheet
 from curate.releases import protocol
 from curate.releases.reading_lists import ListedEars, read_list
@@ -21,14 +22,6 @@ from curate.releases.release_folder import ReleasedRun, ReleaseFolder
 from curate.runs.ear_crops import alignment_of
 from curate.runs.released import Place
 from curate.sources.photos import PhotoFile, Source
-
-
-@dataclass(frozen=True)
-class Lists:
-    """The lists of pairs, gallery and probes of a release's protocol."""
-
-    pairs: dict[str, pd.DataFrame]  # by the kind of pair
-    roles: pd.Series  # gallery or probe, by ear id
 
 
 def open_release(name: str, release: ReleaseFolder, roots: Sequence[str], final: bool) -> EarSet:
@@ -48,7 +41,7 @@ def open_release(name: str, release: ReleaseFolder, roots: Sequence[str], final:
         path=lambda ears: ears.folder + "/" + ears.file_img + "#" + ears.ear_id,
         photo=lambda ears: ears.run + "/" + ears.folder + "/" + ears.file_img,
         picture=lambda ears: ears.photo,
-        **dict.fromkeys(["gender", "ethnicity", "role"]),
+        **dict.fromkeys(["gender", "ethnicity", "role", "session"]),
     )
     for run, listed in table.groupby("run"):
         waiting = ListedEars(listed)
@@ -66,22 +59,30 @@ def open_release(name: str, release: ReleaseFolder, roots: Sequence[str], final:
     )
 
 
-def lists_of(release: ReleaseFolder) -> Lists | None:
+def lists_of(release: ReleaseFolder, ears: EarSet) -> Lists | None:
     """Return the lists of a release's protocol, or None if it has no protocol."""
-    folder = release.path / protocol.FOLDER
+    folder, ear_ids = release.path / protocol.FOLDER, ears.table.ear_id
     if not folder.is_dir():
         return None
     roles = [
         pd.Series(role, read_sheet(folder / name, str(folder / name), [("ear_id",)]).text("ear_id"), dtype="str")
         for role, name in (("gallery", protocol.GALLERY), ("probe", protocol.PROBES))
     ]
-    return Lists({kind: _pairs(folder / name) for kind, name in protocol.PAIR_FILES.items()}, pd.concat(roles))
+    pairs = {kind: _pairs(folder / name, ear_ids) for kind, name in protocol.PAIR_FILES.items()}
+    return Lists(pairs, ear_ids.map(pd.concat(roles)))
 
 
-def _pairs(path: Path) -> pd.DataFrame:
+def _pairs(path: Path, ear_ids: pd.Series) -> pd.DataFrame:
+    """Return a list of pairs, with each ear as its position in `ear_ids`."""
     sheet = read_sheet(path, str(path), [("fold", "ear_id_1", "ear_id_2", "genuine")])
-    numbers = {name: sheet.integers(name) for name in ("fold", "genuine")}
-    return pd.DataFrame(numbers | {name: sheet.text(name) for name in ("ear_id_1", "ear_id_2")})
+    first, second = (positions(sheet.text(name), ear_ids) for name in ("ear_id_1", "ear_id_2"))
+    pairs = {
+        "first": first,
+        "second": second,
+        "genuine": sheet.integers("genuine") == 1,
+        "fold": sheet.integers("fold"),
+    }
+    return pd.DataFrame(pairs).sort_values("fold", kind="stable")
 
 
 def _root(dataset: str, run: ReleasedRun, roots: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """All that a verification has found, as tables."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from curate.evaluation import comparisons, folds
+from curate.evaluation.folds import GIVEN_PAIRS, Lists
 from curate.evaluation.models.embedding_file import EmbeddingFile
 from curate.evaluation.models.loading import Model
-from curate.evaluation.released_ears import Lists
 from curate.evaluation.scored import COLUMNS, Scored
-from curate.evaluation.scoring.pairs import Result
+from curate.evaluation.scoring.result import Result
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Results:
 
     by_dataset: Sequence[Sequence[Scored]]  # each in the order of the models
     places: dict[str, str]  # where each dataset is, as the user gave it
-    lists: dict[str, Lists]  # of the datasets that are releases
+    lists: dict[str, Lists]  # of the datasets that are releases, or have `--pairs`
     protocol: str  # the one to show where there is room for only one
 
     @property
@@ -41,10 +42,14 @@ class Results:
     def whole(self) -> pd.DataFrame:
         """The table of `results.csv`: a row for each model, dataset and protocol."""
         return pd.DataFrame(
-            _name_columns(each) | _metric_columns(protocol, result) | each.facts
-            for each in self.scored
-            for protocol, result in each.scores.results.items()
+            _name_columns(each) | columns | each.facts for each in self.scored for columns in self._by_protocol(each)
         )
+
+    def _by_protocol(self, scored: Scored) -> Iterator[dict[str, Any]]:
+        """Yield the metrics of each protocol, and of the list from `--pairs` if there is one."""
+        yield from itertools.starmap(_metric_columns, scored.scores.results.items())
+        if scored.dataset in self.lists and GIVEN_PAIRS in (pairs := self.lists[scored.dataset].pairs):
+            yield {"protocol": GIVEN_PAIRS} | folds.on_all_folds(scored, pairs[GIVEN_PAIRS])
 
     @cached_property
     def groups(self) -> pd.DataFrame:
@@ -59,7 +64,11 @@ class Results:
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        return comparisons.compare(self.scored)
+        return comparisons.compare_models(self.scored)
+
+    @cached_property
+    def symmetry(self) -> pd.DataFrame:
+        return comparisons.compare_sides(self.scored)
 
     @cached_property
     def folds(self) -> pd.DataFrame:
@@ -70,23 +79,22 @@ class Results:
 
     @cached_property
     def discard(self) -> pd.DataFrame:
-        rows = [
-            _name_columns(each) | {"discarded": share, "fnmr": fnmr}
-            for each in self.scored
-            for share, fnmr in each.error_versus_discard().items()
-        ]
-        return pd.DataFrame(rows, columns=["model", "dataset", "discarded", "fnmr"])
+        curves = pd.concat([each.error_versus_discard.assign(**_name_columns(each)) for each in self.scored])
+        return curves[["model", "dataset", "discarded", "discarded_pairs", "fnmr"]]
 
     @cached_property
     def costs(self) -> pd.DataFrame:
         """Each model's size, time per ear and description, indexed by its name."""
         sets = [dataset[0].embedded for dataset in self.by_dataset]
-        images = sum(len(each.table) for each in sets)
+        seconds = pd.DataFrame(each.seconds_per_ear for each in sets).reindex(
+            columns=[model.name for model in self.models]
+        )
+        counts = [len(each.table) for each in sets]
         rows = {
             model.name: {
                 "parameters": model.parameters,
                 "file_bytes": model.file_bytes,
-                "ms_per_ear": round(1000 * sum(each.seconds.get(model.name, np.nan) for each in sets) / images, 2),
+                "ms_per_ear": round(1000 * np.average(seconds[model.name], weights=counts), 2),
                 "description": model.description,
             }
             for model in self.models

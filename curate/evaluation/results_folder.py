@@ -14,10 +14,11 @@ from curate.evaluation.models.loading import as_file_name
 from curate.evaluation.results import Results
 from curate.evaluation.scored import Scored
 from curate.evaluation.settings import VerifySettings
-from curate.evaluation.verification_report import write_report
+from curate.evaluation.verification_report import Figures, write_report
 from curate.files import outputs
 from curate.files.location import Location
 from curate.files.spreadsheet import as_csv
+from curate.progress import with_progress
 from curate.reports import latex, plots
 
 _EMBEDDINGS = "embeddings"
@@ -31,11 +32,12 @@ def write_results(results: Results, settings: VerifySettings) -> None:
     out, has_several = settings.out_folder, len(results.models) > 1
     _clear(out)
     for each in results.scored:
-        of_model = as_file_name(each.model.name) if has_several else ""
+        of_model = _subfolder(each, results)
         _write_embeddings(each, _new_file(out, _EMBEDDINGS, of_model, f"{each.dataset}.parquet"))
         if settings.scores:
             _write_scores(each, partial(_new_file, out, _SCORES, of_model))
     tables = {"groups": results.groups, "unread": results.unread, "discard": results.discard}
+    tables["symmetry"] = results.symmetry
     tables["models"] = results.costs.reset_index()
     if has_several:
         tables["comparisons"] = results.comparisons
@@ -49,6 +51,11 @@ def write_results(results: Results, settings: VerifySettings) -> None:
         if settings.report:
             write_report(out / "report.html", results, figures)
     Location(out).write("results.csv", as_csv(results.whole))
+
+
+def _subfolder(scored: Scored, results: Results) -> str:
+    """Return the name of the folder for one model's own files, which is empty if there is no other model."""
+    return as_file_name(scored.model.name) if len(results.models) > 1 else ""
 
 
 def _latex_rows(results: Results) -> Iterator[latex.DatasetRows]:
@@ -119,14 +126,23 @@ def _write_scores(scored: Scored, new: Callable[[str], Path]) -> None:
             np.savetxt(file, scored.embeddings[rows] @ columns, fmt="%.6f", delimiter="\t")
 
 
-def _write_figures(results: Results, new: Callable[[str], Path], with_svg: bool) -> dict[str, dict[str, bytes]]:
-    """Write the plots as PDF files, and return them as SVG, by dataset and kind."""
-    shown: dict[str, dict[str, bytes]] = {}
-    for dataset in results.by_dataset:
-        name = dataset[0].dataset
-        shown[name] = {}
-        for kind, draw in curves.overlaid(dataset, results.shown_protocol(dataset)).items():
-            if forms := plots.drawn(draw, ["pdf", "svg"] if with_svg else ["pdf"]):
-                new(f"{name}_{kind}.pdf").write_bytes(forms["pdf"])
-                shown[name][kind] = forms.get("svg", b"")
+def _write_figures(results: Results, new: Callable[..., Path], with_svg: bool) -> dict[str, Figures]:
+    """Write the plots as PDF files, and return them as SVG, by dataset."""
+
+    def written(draw: plots.Draw, *path: str) -> bytes:
+        forms = plots.drawn(draw, ["pdf", "svg"] if with_svg else ["pdf"])
+        if forms:
+            new(*path).write_bytes(forms["pdf"])
+        return forms.get("svg", b"")
+
+    shown = {}
+    for dataset in with_progress(results.by_dataset, "drawing", len(results.by_dataset), "dataset"):
+        name, overlaid = dataset[0].dataset, curves.overlaid(dataset, results.shown_protocol(dataset))
+        shown[name] = Figures(
+            overlaid={kind: written(draw, f"{name}_{kind}.pdf") for kind, draw in overlaid.items()},
+            scores=[
+                written(curves.score_distributions(each), _subfolder(each, results), f"{name}_scores.pdf")
+                for each in dataset
+            ],
+        )
     return shown

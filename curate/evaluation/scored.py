@@ -17,17 +17,22 @@ from curate.evaluation import provenance
 from curate.evaluation.embedded import EmbeddedSet
 from curate.evaluation.models.loading import Model
 from curate.evaluation.scoring import bootstrap
-from curate.evaluation.scoring.metrics import FMRS, METRICS
-from curate.evaluation.scoring.pairs import RANK_METRICS, Result, Scores, score_pairs, with_ranks
+from curate.evaluation.scoring.metrics import FMRS, METRICS, THRESHOLDS
+from curate.evaluation.scoring.pairs import Scores, score_pairs
+from curate.evaluation.scoring.result import Result
+from curate.evaluation.scoring.searches import FNIR, FNIR_THRESHOLD, FPIR, RANK_METRICS, with_ranks
 from curate.evaluation.settings import UNKNOWN
 from curate.inference.quality import QUALITY_BANDS
 
 ALL_METRICS = (*METRICS, *RANK_METRICS)
+ALL_THRESHOLDS = THRESHOLDS | {FNIR: FNIR_THRESHOLD}  # by their metric
 COLUMNS = [
     "genuine",
     "impostor",
     *ALL_METRICS,
     "probes",
+    "stranger_searches",
+    *ALL_THRESHOLDS.values(),
     *(f"{name}_{end}" for name in ALL_METRICS for end in ("low", "high")),
 ]
 MIN_PAIRS = 5  # genuine ones, and impostor ones
@@ -105,28 +110,35 @@ class Scored:
             "shared_with_training": "; ".join(self.shared) if is_known else UNKNOWN,
         }
 
-    def error_versus_discard(self) -> pd.Series:
-        """Return the same-side FNMR at the threshold of FMR 1%, by the share of ears discarded for low quality."""
-        pairs = self.scores.same_side_pairs
-        is_rated = self.embedded.table.quality.notna().all()
-        if pairs is None or not is_rated or "fnmr_at_fmr_1" not in self.scores.results["same_side"].metrics:
-            return pd.Series([], dtype=float)
-        return pd.Series(
-            pairs.fnmr(self.embedded.table.quality.to_numpy(), DISCARDED_SHARES, MIN_PAIRS), DISCARDED_SHARES
-        ).dropna()
+    @cached_property
+    def error_versus_discard(self) -> pd.DataFrame:
+        """The same-side FNMR at the threshold of FMR 1%, as the ears of lowest quality are discarded.
+
+        `discarded` is the share of the ears, and `discarded_pairs` that of the genuine pairs.
+        """
+        pairs, quality, rows = self.scores.same_side_pairs, self.embedded.table.quality, []
+        if pairs and quality.notna().all() and "fnmr_at_fmr_1" in self.scores.results["same_side"].metrics:
+            for share in DISCARDED_SHARES:
+                is_missed = pairs.after_discarding(quality.to_numpy(), share)
+                if len(is_missed) >= MIN_PAIRS:
+                    rows.append((share, 1 - len(is_missed) / len(pairs.is_missed), is_missed.mean()))
+        return pd.DataFrame(rows, columns=["discarded", "discarded_pairs", "fnmr"], dtype=float)
 
 
 def score(table: pd.DataFrame, embeddings: np.ndarray) -> Scores:
-    """Score every pair of the ears in `table`, which has `subject`, `side`, `photo` and `role`."""
+    """Score every pair of the ears in `table`, which has `subject`, `side`, `photo`, `session` and `role`."""
     probes = (table.role == "probe").to_numpy() if table.role.notna().any() else None
-    subjects, photos = pd.factorize(table.subject, sort=True)[0], pd.factorize(table.photo)[0]
-    return score_pairs(embeddings, subjects, (table.side == "left").to_numpy(), probes, photos=photos)
+    subjects = pd.factorize(table.subject, sort=True)[0]
+    sessions = pd.factorize(table.session)[0]
+    sessions = np.where(sessions < 0, len(table) + pd.factorize(table.photo)[0], sessions)  # a photo is one by itself
+    return score_pairs(embeddings, subjects, (table.side == "left").to_numpy(), probes, sessions=sessions)
 
 
 def reportable(result: Result, has_enough_subjects: bool = True) -> Result:
     """Return the result with its intervals, and without the metrics that rest on too little. Its `note` says why."""
     withheld = _too_few(result) if has_enough_subjects else dict.fromkeys(ALL_METRICS, "too few subjects")
-    metrics = {name: value for name, value in result.metrics.items() if name not in withheld}
+    left_out = {*withheld, *(threshold for name, threshold in ALL_THRESHOLDS.items() if name in withheld)}
+    metrics = {name: value for name, value in result.metrics.items() if name not in left_out}
     notes = list(withheld.values())
     for name in (name for name in ALL_METRICS if name not in withheld):
         if interval := _interval(result, name):
@@ -138,6 +150,7 @@ def reportable(result: Result, has_enough_subjects: bool = True) -> Result:
         metrics=metrics,
         curve=None if "auc" in withheld else result.curve,
         cmc=None if "rank_1" in withheld else result.cmc,
+        open_set=None if "rank_1" in withheld else result.open_set,
         note="; ".join(dict.fromkeys(notes)),
     )
 
@@ -154,6 +167,8 @@ def _too_few(result: Result) -> dict[str, str]:
         withheld |= dict.fromkeys(RANK_METRICS, "too few probes or subjects to rank")
     elif result.candidates <= 5:
         withheld["rank_5"] = "too few subjects for rank-5"
+    if result.metrics["stranger_searches"] * FPIR < 1:
+        withheld.setdefault(FNIR, f"too few probes for an FPIR of {100 * FPIR:g}%")
     return withheld
 
 

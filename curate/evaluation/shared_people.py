@@ -12,14 +12,14 @@ from curate.cleaning.identity.ear_scores import Templates
 from curate.cleaning.identity.lookalikes import lookalikes_between
 from curate.cleaning.opening import open_run
 from curate.curation import vectors
+from curate.ear_sets.checks import open_checked
 from curate.ear_sets.ear_set import EarSet
-from curate.ear_sets.resolving import open_set
 from curate.errors import InputError
 from curate.evaluation import subject_templates
 from curate.evaluation.settings import OverlapSettings
 from curate.files import outputs
 from curate.files.location import Location
-from curate.files.spreadsheet import FOR_EXCEL, as_csv
+from curate.files.spreadsheet import FOR_EXCEL, ColumnNames, as_csv
 from curate.files.text import counted
 from curate.inference.models import Runtime, load_side_classifier, runtime_for
 from curate.inference.quality import shipped_digest
@@ -69,7 +69,9 @@ def find_shared_people(settings: OverlapSettings) -> pd.DataFrame:
     run = open_run(settings.run)
     if run.record().embedder != shipped_digest():
         raise InputError(f"{run} lacks today's embeddings; build it again, which takes them from its crops")
-    sets = [open_set(spec, split="all") for spec in settings.dataset]
+    columns = ColumnNames(settings.column)
+    sets = open_checked(settings.dataset, "all", columns)
+    columns.check_all_were_found()
     if len({ears.name for ears in sets}) < len(sets):
         raise InputError("two datasets have one name; give each its own NAME=PATH")
     runtime = runtime_for("cuda" if settings.device == "cuda" else "cpu")

@@ -36,7 +36,10 @@ RUN = Output("a run", ({"run.json", "shards"}, {"run.json", ".lock"}, {"run.json
 EXPORT = Output("an export", ({EXPORT_MARK},))
 MODEL = Output("a model in training", ({TRAINING_MARK},))
 VERIFICATION_FILES = {
-    *(f"{name}.csv" for name in ("results", "groups", "unread", "discard", "models", "comparisons", "folds")),
+    *(
+        f"{name}.csv"
+        for name in ("results", "groups", "unread", "discard", "models", "comparisons", "symmetry", "folds")
+    ),
     *("table.tex", "report.html"),
 }
 VERIFICATION = Output(

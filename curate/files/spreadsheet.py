@@ -21,6 +21,7 @@ _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 50  # a title or notes may come before the header
 _HEADER_SEARCH_CHARACTERS = 2**18
 _MAX_HEADER_CHARACTERS = 8192
+_MAX_COLUMNS_SHOWN = 20
 _ROWS_PER_CHUNK = 50_000
 _SCIENTIFIC = re.compile(r"(?P<sign>-?)(?P<first>[0-9])(?:[.,](?P<rest>[0-9]+))?[Ee]\+(?P<power>[0-9]{1,2})")
 _FORMULA = r"^([=+\-@\t\r'])"
@@ -109,28 +110,78 @@ class Sheet:
             raise InputError(f"{self.name}, line {line}: {column} {self.cells[column][line]!r} {problem}")
 
 
+class ColumnNames:
+    """The names that a user's tables have for our columns, as `--column NAME=THEIRS` gives them."""
+
+    def __init__(self, given: Sequence[str] = ()) -> None:
+        self._given = tuple(given)
+        self._unseen = set(given)
+
+    def rename(self, names: list[str]) -> list[str]:
+        """Return a header with our names in place of theirs. Another column that has such a name gives it up."""
+        theirs_by_ours = {option.partition("=")[0]: _their_name(option) for option in self._found_in(names)}
+        ours_by_theirs = {theirs: ours for ours, theirs in theirs_by_ours.items()}
+        return [ours_by_theirs.get(name, f"other_{name}" if name in theirs_by_ours else name) for name in names]
+
+    def note_header(self, names: list[str]) -> None:
+        """Remember which of their names a table has, for `check_all_were_found`."""
+        self._unseen -= set(self._found_in(names))
+
+    def check_all_were_found(self, among: Collection[str] | None = None) -> None:
+        """Refuse an option that fits none of the tables that were read. `among` limits that to some of the options."""
+        for option in sorted(self._unseen):
+            if among is None or option in among:
+                raise InputError(f"--column {option}: no table that is read has the column {option.partition('=')[2]}")
+
+    def _found_in(self, names: list[str]) -> list[str]:
+        return [option for option in self._given if _their_name(option) in names]
+
+
+def _their_name(option: str) -> str:
+    return _column_name(option.partition("=")[2])
+
+
 def read_sheet(
     source: Path | bytes,
     name: str,
     headers: Sequence[Collection[str]],
     headless: Sequence[str] = (),
     min_columns: int = 1,
+    columns: ColumnNames | None = None,
 ) -> Sheet:
     """Read a CSV file whose header is the first line that has all the names of one of `headers`.
 
     If no line has them, `headless` gives the names of the columns. `name` stands for the file in error messages.
+    `columns` is for a table to which the option `--column` applies.
     """
-    text = read_text(source, name)
+    text, renaming = read_text(source, name), columns or ColumnNames()
     top = list(itertools.islice(io.StringIO(text[:_HEADER_SEARCH_CHARACTERS], newline=None), _HEADER_SEARCH_LINES))
     for (number, line), separator in itertools.product(enumerate(top, 1), _SEPARATORS):
-        names = _column_names(line, separator)
+        written = _column_names(line, separator)
+        names = renaming.rename(written)
         if len(names) >= min_columns and any(set(header) <= set(names) for header in headers):
+            renaming.note_header(written)
             return _parse(text, name, separator, names, number)
     for separator in _SEPARATORS if headless else "":
         if any(len(_column_names(line, separator)) == len(headless) for line in top):
             return _parse(text, name, separator, list(headless), 0)
     wanted = ", or ".join(" + ".join(header) for header in headers)
-    raise InputError(f"{name} has no header line with the columns {wanted}")
+    advice = _how_to_rename(top, headers[0], columns) if columns else ""
+    raise InputError(f"{name} has no header line with the columns {wanted}{advice}")
+
+
+def _how_to_rename(lines: list[str], wanted: Collection[str], columns: ColumnNames) -> str:
+    """Return advice on `--column` that lists the table's own columns, which are taken from its first widest line."""
+    candidates = (_column_names(line, separator) for line, separator in itertools.product(lines, _SEPARATORS))
+    written: list[str] = max(candidates, key=len, default=[])
+    if len(written) < 2:
+        return ""
+    options = " ".join(f"--column {name}=THEIRS" for name in wanted if name not in columns.rename(written))
+    return f"; it has {', '.join(written[:_MAX_COLUMNS_SHOWN])}; say which is which with {options}"
+
+
+def _column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().lower()).replace(".1", "2")
 
 
 def _column_names(line: str, separator: str) -> list[str]:
@@ -138,7 +189,7 @@ def _column_names(line: str, separator: str) -> list[str]:
     names: list[str] = []
     reader = csv.reader([line[:_MAX_HEADER_CHARACTERS]], delimiter=separator, skipinitialspace=True)
     for index, cell in enumerate(next(reader, [])):
-        name = re.sub(r"[\s-]+", "_", cell.strip().lower()).replace(".1", "2") or f"column_{index}"
+        name = _column_name(cell) or f"column_{index}"
         while name in names:
             name += "2"
         names.append(name)

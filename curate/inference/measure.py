@@ -169,7 +169,7 @@ class Measurer:
         if self.models.boxes == Boxes.RELEASED:
             yield from map(self._with_released_ears, waiting, decoded)
             return
-        findings = self.ears(decoded) if self.models.boxes == Boxes.DETECTED else self._whole_images(decoded)
+        findings = self.ears(decoded) if self.models.boxes == Boxes.DETECTED else self.whole_images(decoded)
         yield from (replace(photo, findings=found) for photo, found in zip(waiting, findings, strict=True))
 
     def _with_released_ears(self, measured: MeasuredPhoto, photo: Photo) -> MeasuredPhoto:
@@ -179,7 +179,7 @@ class Measurer:
         (ears,) = self._measure([photo], [[_found_in_release(ear) for ear in released]])
         return replace(measured, findings=Findings([_as_released(*pair) for pair in zip(ears, released, strict=True)]))
 
-    def _whole_images(self, photos: Sequence[Photo]) -> list[Findings]:
+    def whole_images(self, photos: Sequence[Photo]) -> list[Findings]:
         """Return the findings for images that are each one ear. The aligner gives the masks."""
         if not photos:
             return []

@@ -79,6 +79,12 @@ class ModelChoice:
         )
 
 
+@cache
+def shipped_models(search_sizes: tuple[int, ...] = (), runtime: Runtime = "onnx") -> CurationModels:
+    """Return the shipped curation models, which are loaded only once."""
+    return ModelChoice().load(search_sizes, runtime)
+
+
 def runtime_for(device: str, on_cpu: str = "onnx") -> Runtime:
     """Return what runs the networks under the options --device and --runtime."""
     if torch_device(device) == "cuda":

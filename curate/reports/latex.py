@@ -39,6 +39,7 @@ _FOOTNOTES = {
     False: _Footnote(r"$^\dagger$", "Shares data with the test set."),
     None: _Footnote(r"$^\ddagger$", "Overlap with its training data is unknown."),
 }
+_MAX_UNBROKEN_LETTERS = 24  # of a model's name
 _SPECIAL = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -70,11 +71,13 @@ def as_table(datasets: Sequence[DatasetRows]) -> str:
     """Return the table's LaTeX. The best value of each metric on each dataset is bold."""
     headings = ["Model", *(metric.heading for metric in _METRICS.values())]
     headings += [cost.heading for cost in _COSTS.values()]
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}", r"\toprule", _row(headings)]
-    for dataset, protocol, rows in datasets:
-        title = f"{as_latex(dataset)}, {protocol.replace('_', '-')} pairs"
+    has_long_name = any(len(row.name) > _MAX_UNBROKEN_LETTERS for dataset in datasets for row in dataset.rows)
+    first_column = r"p{0.25\linewidth}" if has_long_name else "l"
+    lines = [rf"\begin{{tabular}}{{{first_column}{'r' * (len(headings) - 1)}}}", r"\toprule", _row(headings)]
+    for dataset_number, (dataset, protocol, rows) in enumerate(datasets, 1):
+        title = f"{as_latex(dataset, f'dataset {dataset_number}')}, {protocol.replace('_', '-')} pairs"
         lines += [r"\midrule", rf"\multicolumn{{{len(headings)}}}{{l}}{{\emph{{{title}}}}} \\"]
-        lines += [_row(_cells(row, rows)) for row in rows]
+        lines += [_row(_cells(row, number, rows)) for number, row in enumerate(rows, 1)]
     overlaps = {row.is_cross_dataset for dataset in datasets for row in dataset.rows}
     notes = "".join(f" {note.mark}{note.text}" for overlap, note in _FOOTNOTES.items() if overlap in overlaps)
     caption = rf"\caption{{Ear recognition. FNMR is at an FMR of 1\%.{notes}}}"
@@ -82,13 +85,13 @@ def as_table(datasets: Sequence[DatasetRows]) -> str:
     return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
 
 
-def as_latex(text: str) -> str:
+def as_latex(text: str, substitute: str) -> str:
     """Return the text escaped for LaTeX.
 
-    The result is ASCII, which any LaTeX can set: accents are dropped, and other letters become a question mark.
+    The result is ASCII, which any LaTeX can set: accents are dropped, and a text with other letters gives `substitute`.
     """
     letters = "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
-    plain = re.sub(r"[^ -~]", "?", letters)
+    plain = letters if re.fullmatch(r"[ -~]*", letters) else substitute
     return re.sub(r"[\\~^<>|\[*#$%&_{}]", lambda match: _SPECIAL.get(match[0], "\\" + match[0]), plain)
 
 
@@ -96,10 +99,13 @@ def _row(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _cells(row: ModelRow, all_rows: Sequence[ModelRow]) -> list[str]:
+def _cells(row: ModelRow, number: int, all_rows: Sequence[ModelRow]) -> list[str]:
     """Return the cells of one model's row. `all_rows` are those of every model on the same dataset."""
     mark = "" if row.is_cross_dataset else _FOOTNOTES[row.is_cross_dataset].mark
-    cells = [as_latex(row.name) + mark]
+    name = as_latex(row.name, f"model {number}")
+    if len(row.name) > _MAX_UNBROKEN_LETTERS:
+        name = r"\raggedright " + re.sub(r"(\\_|[-./:])", r"\1\\allowbreak{}", name)
+    cells = [name + mark]
     for name, metric in _METRICS.items():
         if name not in row.metrics:
             cells.append("--")

@@ -8,10 +8,12 @@ import numpy as np
 from scipy.special import ndtri
 from threadpoolctl import threadpool_limits
 
+from curate.reports import legends
 from curate.reports.figure_style import as_bytes, column_figure
 
 # Okabe and Ito's colours, and dashes for print in grey.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_SIDE_COLOURS = ("#d55e00", "#0072b2")  # same side in red and opposite side in blue, as the symmetry paper has them
 _DASHES = ("-", "--", "-.", ":")
 _MIN_FMR_SHOWN = 1e-5
 _DET_TICKS = np.array([0.001, 0.01, 0.05, 0.2, 0.5, 0.9])
@@ -30,6 +32,15 @@ class Line(NamedTuple):
     y: np.ndarray = np.zeros(0)
 
 
+class ScoreCounts(NamedTuple):
+    """The scores of one kind of pair, in equal bins."""
+
+    label: str
+    genuine: np.ndarray
+    impostor: np.ndarray
+    d_prime: float
+
+
 def drawn(draw: Draw, file_formats: Sequence[str]) -> dict[str, bytes]:
     """Return a plot in each of these formats, or nothing if there is nothing to draw."""
     with column_figure() as figure:
@@ -38,17 +49,17 @@ def drawn(draw: Draw, file_formats: Sequence[str]) -> dict[str, bytes]:
         if not axes.has_data():
             return {}
         if labelled := [each for each in (*axes.lines, *axes.patches) if each.get_gid()]:
-            axes.legend(labelled, [str(each.get_gid()) for each in labelled], fontsize=7)
+            legends.add_below(figure, labelled, [str(each.get_gid()) for each in labelled])
         return {file_format: as_bytes(figure, file_format) for file_format in file_formats}
 
 
-def roc(axes: Any, lines: Sequence[Line]) -> None:
-    """Draw lines of 1 - FNMR against FMR."""
+def roc(axes: Any, lines: Sequence[Line], x_label: str = "FMR", y_label: str = "1 − FNMR") -> None:
+    """Draw lines of the share that is rightly accepted against the share that is wrongly accepted."""
     min_fmr = 0.1
     for line, style in _styled(lines):
         axes.plot(line.x, line.y, drawstyle="steps-pre", **style)
         min_fmr = min(min_fmr, line.x.min())
-    axes.set(xscale="log", xlabel="FMR", ylabel="1 − FNMR", xlim=(max(min_fmr, _MIN_FMR_SHOWN), 1), ylim=(0, 1.01))
+    axes.set(xscale="log", xlabel=x_label, ylabel=y_label, xlim=(max(min_fmr, _MIN_FMR_SHOWN), 1), ylim=(0, 1.01))
     _plain_numbers(axes, lambda value: f"{100 * value:g}%")
 
 
@@ -71,19 +82,25 @@ def cmc(axes: Any, lines: Sequence[Line]) -> None:
 
 
 def error_versus_discard(axes: Any, lines: Sequence[Line]) -> None:
-    """Draw lines of FNMR against the share of the ears that is discarded."""
+    """Draw lines of FNMR against the share of the genuine pairs that is discarded."""
     for line, style in _styled(lines):
         axes.plot(100 * line.x, line.y, **style)
-    axes.set(xlabel="Ears discarded by quality, %", ylabel="Same-side FNMR", ylim=(0, None))
+    axes.set(xlabel="Pairs discarded by quality, %", ylabel="Same-side FNMR", ylim=(0, None))
 
 
-def score_histograms(axes: Any, counts: np.ndarray, span: tuple[float, float]) -> None:
-    """Draw the genuine and the impostor scores from their `counts`, in equal bins over `span`."""
-    for own, label, colour in zip(counts, ("genuine", "impostor"), _COLOURS, strict=False):
-        bars = own.reshape(-1, _BINS_PER_BAR).sum(axis=1)
-        axes.stairs(
-            bars / bars.sum(), np.linspace(*span, len(bars) + 1), fill=True, alpha=0.55, color=colour, gid=label
-        )
+def score_distributions(axes: Any, kinds: Sequence[ScoreCounts | None], span: tuple[float, float]) -> None:
+    """Draw the genuine and impostor scores of same-side and of opposite-side pairs, with their d′.
+
+    This is Figure 5 of the symmetry paper (Ozturk et al., 2025). The bins cover `span`.
+    """
+    for kind, colour in zip(kinds, _SIDE_COLOURS, strict=True):
+        if kind is None:
+            continue
+        genuine, impostor = (counts.reshape(-1, _BINS_PER_BAR).sum(axis=1) for counts in (kind.genuine, kind.impostor))
+        edges = np.linspace(*span, len(genuine) + 1)
+        label = f"{kind.label}, genuine (d′ = {kind.d_prime:.2f})"
+        axes.stairs(genuine / genuine.sum(), edges, fill=True, alpha=0.45, color=colour, gid=label)
+        axes.stairs(impostor / impostor.sum(), edges, color=colour, gid=f"{kind.label}, impostor")
     axes.set(xlabel="Cosine score", ylabel="Share of pairs")
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.files.location import Location
-from curate.files.spreadsheet import as_csv, guard
+from curate.files.spreadsheet import ColumnNames, as_csv, guard
 from curate.files.text import counted
 from curate.sources import subject_attributes
 
@@ -17,14 +17,14 @@ log = logging.getLogger(__name__)
 FILE = "attributes.csv"
 
 
-def read_given(path: Path | None, folders: pd.Series | None) -> pd.DataFrame:
+def read_given(path: Path | None, folders: pd.Series | None, columns: ColumnNames) -> pd.DataFrame:
     """Return the table in the user's `--attributes` file, or an empty table if there is none.
 
     The file must describe at least one of the subjects in `folders`.
     """
     if path is None or folders is None:
         return pd.DataFrame()
-    table, subjects = subject_attributes.read(path.expanduser(), str(path)), _subjects(folders)
+    table, subjects = subject_attributes.read(path.expanduser(), str(path), columns), _subjects(folders)
     is_known = subject_attributes.for_subjects(table, subjects).notna().any(axis=1)
     if len(subjects) and not is_known.any():
         raise InputError(

@@ -123,6 +123,7 @@ class RunRecord(_Record):
     root: str | None  # None for the demo
     layout: RecordedLayout | None = None
     subject_pattern: str | None = None
+    columns: tuple[str, ...] = ()  # the options `--column`, if the source is a manifest
     limit: int | None
     as_released: bool  # whether the boxes come from a release
     annotations: list[str]  # the SHA-256 of that release's files

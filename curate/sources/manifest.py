@@ -9,22 +9,31 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.files.location import NOT_A_FILE, Location
+from curate.files.spreadsheet import ColumnNames
 from curate.sources import MANIFEST_SUFFIXES
 from curate.sources.layouts import PhotoName
 from curate.sources.manifest_columns import read_manifest_columns
 from curate.sources.walking import File
+
+_PROSE_FILES = ("readme", "licen", "copying", "citation", "terms", "notes")
 
 
 def is_manifest(name: str) -> bool:
     return name.lower().endswith(MANIFEST_SUFFIXES)
 
 
+def may_be_a_table(path: str) -> bool:
+    """Return whether a file's name suggests a table of labels or a list of pairs."""
+    name = posixpath.basename(path).lower()
+    return name.endswith((*MANIFEST_SUFFIXES, ".xls", ".xlsx")) and not name.startswith(_PROSE_FILES)
+
+
 class Manifest:
     """The photos that a manifest lists. Its paths are relative to its own folder, unless they are absolute."""
 
-    def __init__(self, file: Location) -> None:
+    def __init__(self, file: Location, columns: ColumnNames) -> None:
         self._folder = file.parent
-        sheet, written_paths, subjects, splits, self.genders = read_manifest_columns(file.read(""), str(file))
+        sheet, written_paths, subjects, splits, _, self.genders = read_manifest_columns(file, columns)
         if sheet.cells.empty:
             raise InputError(f"{file} lists no photo")
         sheet.refuse("subject", subjects.str.contains(r"[/\\]|^\.\.?$"), "cannot be a folder's name")

@@ -1,6 +1,7 @@
 """The photos of a source, lazily: as references in a folder, or as bytes out of an archive."""
 
 import itertools
+import posixpath
 import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ from curate.errors import InputError
 from curate.files.location import Location, printable
 from curate.files.names import portable_name
 from curate.files.pixels import is_litter, is_note
+from curate.files.spreadsheet import ColumnNames
 from curate.sources import archives, flat, walking
 from curate.sources.layouts import WHOLE_FOLDER, EarlierReading, FolderLayout, Layout, PhotoName, VGGFace2Layout
-from curate.sources.manifest import Manifest, is_manifest
+from curate.sources.manifest import Manifest, is_manifest, may_be_a_table
 from curate.sources.tree import Tree
 from curate.sources.vggface2_tables import VGGFace2Tables
 from curate.sources.walking import File
@@ -54,8 +56,14 @@ class Source:
     """The photos under `--root`: a folder, an archive, a manifest, or the demo portraits."""
 
     def __init__(
-        self, kind: str, root: str | None, earlier: EarlierReading | None = None, subject_pattern: str | None = None
+        self,
+        kind: str,
+        root: str | None,
+        earlier: EarlierReading | None = None,
+        subject_pattern: str | None = None,
+        columns: ColumnNames | None = None,
     ) -> None:
+        self.columns = columns or ColumnNames()
         self.kind, self._earlier, self._subject_pattern = kind, earlier or EarlierReading(), subject_pattern
         self.root = Location(root) if root and kind != "demo" else None
         self.name = self.root.name if self.root else kind
@@ -63,10 +71,10 @@ class Source:
             raise InputError(f"{self.root} does not exist; put the {kind} photos there, or give --root")
         is_file = self.root is not None and not self.root.fs.isdir(self.root.path)
         self.is_archive = is_file and archives.stem(self.name) is not None
-        self._is_manifest = is_file and is_manifest(self.name)
-        if is_file and not (self.is_archive or self._is_manifest):
+        self.is_manifest = is_file and is_manifest(self.name)
+        if is_file and not (self.is_archive or self.is_manifest):
             raise InputError(f"{self.root} is not a folder, a CSV file or a {', '.join(archives.SUFFIXES)} archive")
-        if self._is_manifest and subject_pattern:
+        if self.is_manifest and subject_pattern:
             raise InputError(f"{self.root} names the subjects; leave out --subject-pattern")
 
     @property
@@ -74,7 +82,7 @@ class Source:
         """Return the folder that the photos' paths are relative to, or None if the photos are in an archive."""
         if self.root is None or self.is_archive:
             return None
-        return self.root.parent if self._is_manifest else self.root
+        return self.root.parent if self.is_manifest else self.root
 
     @property
     def is_packed(self) -> bool:
@@ -86,7 +94,7 @@ class Source:
     @cached_property
     def layout(self) -> Layout:
         """Return the rule that gives each photo's split, subject and name."""
-        if self._is_manifest:
+        if self.is_manifest:
             return self._manifest.place
         if self._subject_pattern:
             return flat.PatternLayout.of(self._subject_pattern)
@@ -119,6 +127,16 @@ class Source:
             parts.append(pd.DataFrame(chunk, columns=list(types)).astype(types))
         return Survey(pd.concat(parts, ignore_index=True), tables)
 
+    def unused_tables(self) -> list[str]:
+        """Return the paths of the tables that lie beside the subjects' folders, and that nothing here reads."""
+        if self.root is None or self.is_manifest or not isinstance(self.layout, FolderLayout):
+            return []
+        folders = itertools.accumulate(self.layout.wrappers, posixpath.join, initial="")
+        paths = (posixpath.join(folder, name) for folder in folders for name in self._tree.files(folder))
+        return [
+            path for path in paths if may_be_a_table(path) and not VGGFace2Tables.is_table(posixpath.basename(path))
+        ]
+
     def fetch(self, paths: Collection[str]) -> Iterator[tuple[str, bytes]]:
         """Yield the path and bytes of each of these photos that still exists.
 
@@ -140,9 +158,9 @@ class Source:
         """Yield each photo's file with its name, and add any of VGGFace2's tables to `tables`."""
         tables = tables or VGGFace2Tables()
         tables.may_be_from_another_set = self.kind != "vggface2"
-        if self.root and (self._is_manifest or (self.kind == "vggface2" and self.is_archive)):
+        if self.root and (self.is_manifest or (self.kind == "vggface2" and self.is_archive)):
             tables.add_from(self.root.parent)
-        if self._is_manifest:
+        if self.is_manifest:
             tables.add_genders(self._manifest.genders)
         spellings = _SpellingCheck()
         for file in self._files(stamps):
@@ -170,7 +188,7 @@ class Source:
     @cached_property
     def _manifest(self) -> Manifest:
         assert self.root is not None
-        return Manifest(self.root)
+        return Manifest(self.root, self.columns)
 
     @cached_property
     def _tree(self) -> Tree:
@@ -181,7 +199,7 @@ class Source:
     def _files(self, stamps: bool) -> Iterator[File]:
         if self.root is None:
             return walking.demo_files()
-        if self._is_manifest:
+        if self.is_manifest:
             return self._manifest.files(stamps)
         if self.is_archive:
             return walking.archive_files(self.root)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.files.names import loose_name
-from curate.files.spreadsheet import Sheet, read_sheet
+from curate.files.spreadsheet import ColumnNames, Sheet, read_sheet
 
 _SUBJECT_COLUMNS = ("subject", "folder", "subject_id", "class_id", "face_id", "person", "identity", "id", "name")
 _GENDER_COLUMNS = ("gender", "sex", "face_gender")
@@ -16,12 +16,12 @@ _GENDERS = {"female": "f", "woman": "f", "w": "f", "male": "m", "man": "m"}
 _UNKNOWN = ("", "na", "n/a", "null", "nan", "?")
 
 
-def read(source: Path | bytes, name: str) -> pd.DataFrame:
+def read(source: Path | bytes, name: str, columns: ColumnNames | None = None) -> pd.DataFrame:
     """Return a table of attributes as text, indexed by subject, with null for unknown values.
 
     People's names are left out.
     """
-    sheet = read_sheet(source, name, [(column,) for column in _SUBJECT_COLUMNS], min_columns=2)
+    sheet = read_sheet(source, name, [(column,) for column in _SUBJECT_COLUMNS], min_columns=2, columns=columns)
     subject = next(column for column in _SUBJECT_COLUMNS if column in sheet)
     table = from_sheet(
         sheet, sheet.text(subject), [column for column in sheet.cells if column not in (subject, "name")]

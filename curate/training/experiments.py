@@ -104,19 +104,21 @@ def _fingerprints(trial: Trial) -> _Fingerprints:
     from curate.training.recogniser.ear_store import preparation_digest
 
     train, verify = trial.train, trial.verify
-    tested = "".join(_set_fingerprint(spec, "test", verify.final) for spec in verify.dataset)
+    split: Literal["test", "all"] = "test" if verify.split == "test" else "all"
+    tested = "".join(_set_fingerprint(spec, split, verify.final, verify.column) for spec in verify.dataset)
     if train is None:
         return _Fingerprints(ModelFolder.open(verify.model[0], "recogniser").digest(), tested)
-    trained = "".join(_set_fingerprint(spec, "train", train.final) for spec in train.inputs)
+    trained = "".join(_set_fingerprint(spec, "train", train.final, train.column) for spec in train.inputs)
     return _Fingerprints(preparation_digest(train) + trained, tested)
 
 
 @cache
-def _set_fingerprint(spec: str, split: Literal["train", "test"], final: bool) -> str:
+def _set_fingerprint(spec: str, split: Literal["train", "test", "all"], final: bool, column: tuple[str, ...]) -> str:
     from curate.ear_sets.resolving import open_set
+    from curate.files.spreadsheet import ColumnNames
     from curate.training.recogniser.ear_store import set_digest
 
-    return set_digest(open_set(spec, split, final))
+    return set_digest(open_set(spec, split, final, columns=ColumnNames(column)))
 
 
 def _run(trial: Trial, fingerprint: _Fingerprints) -> pd.DataFrame:

@@ -14,11 +14,13 @@ import pandas as pd
 import torch
 
 from curate.cleaning.duplicates.hash_search import as_words
+from curate.ear_sets.checks import open_checked
 from curate.ear_sets.ear_set import EarSet
 from curate.errors import CurateError
 from curate.evaluation.ear_model import EarModel
 from curate.evaluation.provenance import UNKNOWN_ORIGIN, Provenance, Search
 from curate.files.location import Location
+from curate.files.spreadsheet import ColumnNames
 from curate.files.text import counted
 from curate.nets import zoo
 from curate.nets.folder import CONFIG, WEIGHTS, ModelFolder, is_model, packaged
@@ -51,7 +53,11 @@ def train_recogniser(settings: TrainSettings) -> dict[str, float]:
     given, settings = settings.model_fields_set, with_default_recipe(settings)
     if settings.recuts or settings.blends:
         log.info("--recuts and --blends have no effect: the strong augmentation cuts and blends every sample anew")
-    sets, searches = leave_out(open_inputs(settings), settings)
+    columns = ColumnNames(settings.column)
+    sets = open_inputs(settings, columns)
+    others = open_checked(list(dict.fromkeys(settings.without)), "all", columns)
+    columns.check_all_were_found()
+    sets, searches = leave_out(sets, others, settings)
     settings = with_batch_for(sum(len(ears.table) for ears in sets), settings, given)
     torch.manual_seed(settings.seed)
     net, fresh = start_from(settings.init, settings.architecture)
@@ -175,7 +181,7 @@ def _save(
             shutil.copyfile(aligner / name, out / "aligner" / name)
     Location(out).write("validation.json", json.dumps(metrics, indent=2).encode() + b"\n")
     recipe = settings.model_dump(
-        mode="json", exclude={"inputs", "defaults", "names", "without", "out", "aligner", "side"}
+        mode="json", exclude={"inputs", "defaults", "names", "column", "without", "out", "aligner", "side"}
     )
     recipe |= {name: Path(recipe[name]).name for name in ("init", "teacher") if recipe[name]}  # no local paths
     config = {

@@ -8,10 +8,10 @@ from pydantic import Field, model_validator
 
 from curate.nets.folder import ModelFolder, is_model
 from curate.nets.recognisers.architecture import DEPTHS, VGGS, Architecture
-from curate.options import Settings
+from curate.sources.column_option import ColumnOption
 
 
-class TrainSettings(Settings):
+class TrainSettings(ColumnOption):
     """Train an ear recogniser. By default the shipped one is fine-tuned, with the defaults shown here.
 
     With --teacher, another --backbone or another --init, the command takes another recipe, and names it. Whatever
@@ -22,7 +22,7 @@ class TrainSettings(Settings):
 
     help_groups = {
         "ears and classes": (
-            "final names without min_photos classes balance most_per_class full_width validation_subjects "
+            "final column names without min_photos classes balance most_per_class full_width validation_subjects "
             "validation_per_class"
         ),
         "the network": (

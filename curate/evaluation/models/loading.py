@@ -17,7 +17,7 @@ from curate.evaluation.models.embedding_file import EmbeddingFile
 from curate.evaluation.models.onnx_model import OnnxModel
 from curate.evaluation.models.timm_model import TimmModel
 from curate.evaluation.provenance import Provenance, Search, searches_of
-from curate.evaluation.settings import TIMM, VerifySettings
+from curate.evaluation.settings import TIMM, ModelOptions
 from curate.files.location import printable
 from curate.nets.folder import WEIGHTS, ModelFolder
 
@@ -43,9 +43,9 @@ class _NamedModel(NamedTuple):
     model: Any
 
 
-def load_models(settings: VerifySettings) -> list[Model]:
-    """Load every model in the settings, each under a name of its own."""
-    named = [_named(model) for model in settings.model]
+def load_models(models: Sequence[Any], settings: ModelOptions, out: Path | None = None) -> list[Model]:
+    """Load the models, each under a name of its own. None of their files may lie in the folder `out`."""
+    named = list(map(_named, models))
     usual = [name or _usual_name(model) for name, model in named]
     names = [
         printable(str(model)) if isinstance(model, str) and not given and usual.count(name) > 1 else name
@@ -54,7 +54,7 @@ def load_models(settings: VerifySettings) -> list[Model]:
     folders = [as_file_name(name).lower() for name in names]
     if twice := next((name for name, folder in zip(names, folders, strict=True) if folders.count(folder) > 1), None):
         raise InputError(f"two models are named {twice}; give each its own NAME=MODEL")
-    return [replace(_load(model, settings), name=name) for (_, model), name in zip(named, names, strict=True)]
+    return [replace(_load(model, settings, out), name=name) for (_, model), name in zip(named, names, strict=True)]
 
 
 def as_file_name(name: str) -> str:
@@ -81,7 +81,7 @@ def _usual_name(model: Any) -> str:
     return getattr(model, "__name__", type(model).__name__).strip("<>")
 
 
-def _load(model: Any, settings: VerifySettings) -> Model:
+def _load(model: Any, settings: ModelOptions, out: Path | None) -> Model:
     """Load one model of any kind. Its name is left empty."""
     if isinstance(model, EarModel):
         if settings.align not in (None, model.aligned) or settings.feature_layer:
@@ -97,7 +97,7 @@ def _load(model: Any, settings: VerifySettings) -> Model:
         return replace(outside, parameters=network.parameters, file_bytes=network.file_bytes)
     path = Path(model).expanduser()
     if path.suffix.lower() in (".parquet", ".onnx") and not path.is_dir():
-        _check_file(path, settings.out_folder)
+        _check_file(path, out)
         if path.suffix.lower() == ".onnx":
             return _of_graph(OnnxModel(path, settings.shape), settings.align)
         return Model("", f"embeddings from {printable(path.name)}", EmbeddingFile(path))
@@ -106,10 +106,10 @@ def _load(model: Any, settings: VerifySettings) -> Model:
     return _of_folder(EarModel(model, settings.device, settings.align, settings.feature_layer))
 
 
-def _check_file(path: Path, out: Path) -> None:
+def _check_file(path: Path, out: Path | None) -> None:
     if not path.is_file():
         raise InputError(f"{path} does not exist")
-    if path.resolve().is_relative_to(out.resolve()):
+    if out and path.resolve().is_relative_to(out.resolve()):
         raise InputError(f"{path} lies in {out}, whose files would be replaced; choose another --out")
 
 
@@ -119,7 +119,7 @@ def _of_folder(model: EarModel) -> Model:
     return Model(
         name="",
         description=f"{model.net.architecture.backbone} at {height}×{width}, weights {model.folder.digest()[:16]}",
-        embed=model.embed,
+        embed=model.embed_crops,
         aligner=model.aligner_folder if model.aligned else None,
         trained_on=Provenance.read(model.folder.path),
         searches=searches_of(model.folder),
@@ -139,7 +139,7 @@ def _of_graph(graph: OnnxModel, align: bool | None) -> Model:
         model = replace(model, aligner=ModelFolder.open(home.path / "aligner", "aligner"))
     if home:
         model = replace(model, trained_on=Provenance.read(home.path), searches=searches_of(home))
-    return replace(model, parameters=graph.parameters, file_bytes=graph.file_bytes)
+    return replace(model, parameters=graph.facts.parameters, file_bytes=graph.facts.file_bytes)
 
 
 def _of_function(description: str, function: Callable[[list[np.ndarray]], Any], aligned: bool) -> Model:

@@ -38,11 +38,15 @@ class GenuinePairs:
         threshold = np.quantile(scores[~is_genuine], 1 - FMR, method="higher")
         return cls(first[is_genuine], second[is_genuine], scores[is_genuine] <= threshold)
 
-    def fnmr(self, measure: np.ndarray, shares: Iterable[float], min_pairs: int = 1) -> list[float]:
-        """Return the FNMR after discarding each of these shares of the ears, or NaN where too few pairs are left.
+    def after_discarding(self, measure: np.ndarray, share: float) -> np.ndarray:
+        """Return `is_missed` for the pairs that remain when this share of the ears is discarded.
 
         The threshold stays that of the whole set.
         """
-        remaining = (survivors(measure, share) for share in shares)
-        outcomes = (self.is_missed[remains[self.first] & remains[self.second]] for remains in remaining)
-        return [float(missed.mean()) if len(missed) >= min_pairs else np.nan for missed in outcomes]
+        remains = survivors(measure, share)
+        return self.is_missed[remains[self.first] & remains[self.second]]
+
+    def fnmr(self, measure: np.ndarray, shares: Iterable[float]) -> list[float]:
+        """Return the FNMR after discarding each of these shares of the ears, or NaN where no pair is left."""
+        outcomes = (self.after_discarding(measure, share) for share in shares)
+        return [float(missed.mean()) if len(missed) else np.nan for missed in outcomes]

@@ -10,8 +10,24 @@ import numpy as np
 
 METRICS = ("auc", "eer", "fnmr_at_fmr_1", "fnmr_at_fmr_0.1", "d_prime")
 FMRS = {"fnmr_at_fmr_1": 0.01, "fnmr_at_fmr_0.1": 0.001}
+THRESHOLDS = {  # the threshold that goes with each metric
+    "eer": "threshold_at_eer",
+    "fnmr_at_fmr_1": "threshold_at_fmr_1",
+    "fnmr_at_fmr_0.1": "threshold_at_fmr_0.1",
+}
+THRESHOLD_STEPS_PER_UNIT = 10_000  # of cosine
 RATE_TOLERANCE = 1e-12  # allows for rounding where two rates are compared
+_PLOTTED_POINTS = 400
 _MIN_VARIANCE = 1e-24  # keeps d′ finite
+
+
+def candidate_thresholds(genuine: np.ndarray, lowest: float = -1) -> np.ndarray:
+    """Return the thresholds at which to count scores, in ascending order.
+
+    They are the genuine scores, which make the metrics exact, and even steps from `lowest` to above any cosine.
+    """
+    steps = np.arange(np.floor(lowest * THRESHOLD_STEPS_PER_UNIT), THRESHOLD_STEPS_PER_UNIT + 2)
+    return np.union1d(genuine, (steps / THRESHOLD_STEPS_PER_UNIT).astype(genuine.dtype))
 
 
 class Tally:
@@ -64,6 +80,11 @@ class Curve:
         """Return the lowest FNMR of a threshold whose FMR is no more than `fmr`."""
         return float(self.fnmr[self.fmr <= fmr + RATE_TOLERANCE].min())
 
+    def thinned(self, impostors: int) -> "Curve":
+        """Return a curve for plots: the exact FNMR at logarithmically spaced FMRs, down to one impostor pair."""
+        fmr = np.unique(np.geomspace(1, impostors, _PLOTTED_POINTS).round())[::-1] / impostors
+        return Curve(fmr, self.fnmr[np.searchsorted(-self.fmr, -fmr - RATE_TOLERANCE)])
+
 
 def curve_of(genuine: Tally, impostor: Tally) -> Curve:
     return Curve(1 - impostor.rejected(), genuine.rejected())
@@ -83,11 +104,24 @@ def of_curve(curve: Curve, genuine_moments: np.ndarray, impostor_moments: np.nda
     return dict(zip(METRICS, values, strict=True))
 
 
+def thresholds_of(genuine: Tally, impostor: Tally) -> dict[str, float]:
+    """Return the `THRESHOLDS`, by name.
+
+    That at an FMR is the lowest that keeps to it. That at the EER lies midway among those whose two rates are nearest.
+    """
+    fmr, fnmr = 1 - impostor.below / impostor.moments[0], genuine.below / genuine.moments[0]
+    gaps = np.abs(fmr - fnmr)
+    nearest = genuine.thresholds[gaps <= gaps.min() + RATE_TOLERANCE]
+    found = {"eer": (nearest[0] + nearest[-1]) / 2}
+    found |= {name: genuine.thresholds[np.argmax(fmr <= rate + RATE_TOLERANCE)] for name, rate in FMRS.items()}
+    return {THRESHOLDS[name]: float(threshold) for name, threshold in found.items()}
+
+
 def of_scores(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, float]:
-    """Return the `METRICS` of these genuine and impostor scores, by name."""
-    thresholds = np.unique(genuine)
-    genuine_tally, impostor_tally = Tally(thresholds).add(genuine), Tally(thresholds).add(impostor)
-    return of_curve(curve_of(genuine_tally, impostor_tally), genuine_tally.moments, impostor_tally.moments)
+    """Return the `METRICS` and the `THRESHOLDS` of these genuine and impostor cosines, by name."""
+    thresholds = candidate_thresholds(genuine, impostor.min())
+    tallies = Tally(thresholds).add(genuine), Tally(thresholds).add(impostor)
+    return of_curve(curve_of(*tallies), *(tally.moments for tally in tallies)) | thresholds_of(*tallies)
 
 
 def of_histograms(genuine: np.ndarray, impostor: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,6 +1,6 @@
 """One pass over a set's scores, in blocks: each probe's rank, every genuine score, and the worst pairs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from curate.evaluation.scoring.bootstrap import clusters_of
 
 PROTOCOLS = ("same_side", "opposite_side", "all")
 _SCORES_PER_BLOCK = 2**23
-_WORST_PAIRS = 8  # of each kind, for the report
+WORST_PAIRS = 8  # of each kind, for the report
 
 
 class Pair(NamedTuple):
@@ -32,11 +32,21 @@ class Ranks(NamedTuple):
 
     ranks: np.ndarray  # 0 for an ear that is not a probe, or whose subject is not in the gallery
     candidates: np.ndarray  # the number of subjects that it is ranked among
-    subjects: int  # the largest number that any probe of the whole set is ranked among
+    own_scores: np.ndarray  # the best score of its own subject
+    stranger_scores: np.ndarray  # the best score of any other subject; NaN if it is not searched for as a stranger
+    subjects: int = 0  # the largest number that any probe of the whole set is ranked among
 
     def of(self, rows: np.ndarray) -> "Ranks":
         """Return the ranks of these ears only."""
-        return Ranks(self.ranks[rows], self.candidates[rows], self.subjects)
+        return Ranks(
+            self.ranks[rows], self.candidates[rows], self.own_scores[rows], self.stranger_scores[rows], self.subjects
+        )
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Ranks"]) -> "Ranks":
+        """Return the ranks of a whole set, from those of its blocks in order."""
+        ranks, candidates, own_scores, stranger_scores = map(np.hstack, list(zip(*blocks, strict=True))[:-1])
+        return cls(ranks, candidates, own_scores, stranger_scores, int(candidates[ranks > 0].max(initial=1)))
 
 
 @dataclass
@@ -46,7 +56,7 @@ class SortedEars:
     embeddings: np.ndarray
     subjects: np.ndarray
     left: np.ndarray
-    photos: np.ndarray  # a subject's ears with the same number are from one photo, and are not compared
+    sessions: np.ndarray  # a subject's ears with the same number are from one photo or session, and are not compared
 
     def __post_init__(self) -> None:
         self.count = int(self.subjects.max()) + 1
@@ -64,17 +74,31 @@ class SortedEars:
             yield from ((first, min(first + step, end)) for first in range(start, end, step))
 
 
-class _BlockRanks(NamedTuple):
-    ranks: np.ndarray
-    candidates: np.ndarray
-
-
 @dataclass
 class Identification:
+    """What the pass finds. Each list has the same-side pairs, and then the opposite-side pairs."""
+
     ranks: dict[str, Ranks]  # by protocol
-    genuine: list[Genuine]  # of same-side pairs, then of opposite-side ones
-    worst_genuine: list[Pair]  # worst first
-    worst_impostor: list[Pair]
+    genuine: list[Genuine]
+    lowest_genuine: list[list[Pair]]  # at least the `WORST_PAIRS` lowest, in any order
+    highest_impostor: list[list[Pair]]
+
+
+class _Searches(NamedTuple):
+    """The part that each ear plays in identification."""
+
+    is_in_gallery: np.ndarray
+    is_probe: np.ndarray
+    is_stranger: np.ndarray  # it is searched for among the other subjects alone
+
+    @classmethod
+    def of(cls, subjects: np.ndarray, is_probe: np.ndarray | None) -> "_Searches":
+        """Return the parts. Strangers are the probes whose subject has no gallery ear, or else all the probes."""
+        if is_probe is None:
+            every_ear = np.ones(len(subjects), bool)
+            return cls(every_ear, every_ear, every_ear)
+        is_not_enrolled = ~np.isin(subjects, subjects[~is_probe])
+        return cls(~is_probe, is_probe, is_not_enrolled if is_not_enrolled.any() else is_probe)
 
 
 def identify(ears: SortedEars, is_probe: np.ndarray | None) -> Identification:
@@ -82,74 +106,79 @@ def identify(ears: SortedEars, is_probe: np.ndarray | None) -> Identification:
 
     Every ear is a probe against all the others, unless `is_probe` separates the probes from the gallery.
     """
-    ranks = {name: Ranks(np.zeros_like(ears.cluster), np.zeros_like(ears.cluster), ears.count) for name in PROTOCOLS}
+    searches = _Searches.of(ears.subjects, is_probe)
+    ranks: list[dict[str, Ranks]] = []
     same_side, opposite_side = ([Genuine(np.zeros(0, np.float32), *np.zeros((2, 0), np.int32))] for _ in range(2))
-    lowest: list[Pair] = []
-    highest: list[Pair] = []
+    highest: list[list[Pair]] = [[], []]
+    right_ears, left_ears = slice(0, ears.first_left), slice(ears.first_left, None)
     for start, end in ears.blocks():
         scores = ears.embeddings[start:end] @ ears.embeddings.T
         rows, mates = (each.astype(np.int32) for each in np.nonzero(ears.subjects[start:end, None] == ears.subjects))
-        shares_its_photo = ears.photos[rows + start] == ears.photos[mates]  # as each ear does with itself
+        shares_its_session = ears.sessions[rows + start] == ears.sessions[mates]  # as each ear does with itself
 
-        is_a_pair = (mates > rows + start) & ~shares_its_photo
+        is_a_pair = (mates > rows + start) & ~shares_its_session
         genuine = Genuine(scores[rows[is_a_pair], mates[is_a_pair]], rows[is_a_pair] + start, mates[is_a_pair])
         is_opposite = ears.left[genuine.second] != ears.left[start]
         same_side.append(Genuine(*(each[~is_opposite] for each in genuine)))
         opposite_side.append(Genuine(*(each[is_opposite] for each in genuine)))
-        lowest += [Pair(*(each[pair].item() for each in genuine)) for pair in np.argsort(genuine.scores)[:_WORST_PAIRS]]
 
-        scores[rows[shares_its_photo], mates[shares_its_photo]] = -np.inf
-        for protocol, (found, candidates) in _ranks(ears, scores, start, is_probe).items():
-            ranks[protocol].ranks[start:end], ranks[protocol].candidates[start:end] = found, candidates
+        scores[rows[shares_its_session], mates[shares_its_session]] = -np.inf
+        ranks.append(_ranks(ears, scores, start, searches))
 
         scores[rows, mates] = -np.inf
-        highest += _highest_impostors(scores, start)
+        columns_by_kind = [left_ears] if ears.left[start] else [right_ears, left_ears]  # so that each pair comes once
+        for pairs, columns in zip(highest, columns_by_kind, strict=False):
+            pairs += _highest_impostors(scores[:, columns], start, columns.start)
+    by_kind = [Genuine(*map(np.concatenate, zip(*parts, strict=True))) for parts in (same_side, opposite_side)]
     return Identification(
-        {
-            name: each._replace(subjects=int(each.candidates[each.ranks > 0].max(initial=1)))
-            for name, each in ranks.items()
-        },
-        genuine=[Genuine(*map(np.concatenate, zip(*parts, strict=True))) for parts in (same_side, opposite_side)],
-        worst_genuine=sorted(lowest)[:_WORST_PAIRS],
-        worst_impostor=sorted({(pair.first, pair.second): pair for pair in highest}.values(), reverse=True)[
-            :_WORST_PAIRS
-        ],
+        ranks={protocol: Ranks.joined([block[protocol] for block in ranks]) for protocol in PROTOCOLS},
+        genuine=by_kind,
+        lowest_genuine=list(map(_lowest, by_kind)),
+        highest_impostor=[list({(pair.first, pair.second): pair for pair in pairs}.values()) for pairs in highest],
     )
 
 
-def _ranks(ears: SortedEars, scores: np.ndarray, start: int, is_probe: np.ndarray | None) -> dict[str, _BlockRanks]:
-    """Return each probe's rank and number of candidates, by protocol.
+def _ranks(ears: SortedEars, scores: np.ndarray, start: int, searches: _Searches) -> dict[str, Ranks]:
+    """Return the ranks of a block's ears, by protocol.
 
     Subjects are ranked by their best match. A tie counts against the probe.
     """
     rows, block = np.arange(len(scores)), slice(start, start + len(scores))
-    gallery = scores if is_probe is None else np.where(is_probe, -np.inf, scores)
+    gallery = scores if searches.is_in_gallery.all() else np.where(searches.is_in_gallery, scores, -np.inf)
     best = np.full((2, len(scores), ears.count), -np.inf, np.float32)  # by side, probe and subject
     sides, subjects = ears.left[ears.starts].astype(int), ears.subjects[ears.starts]
     best[sides, :, subjects] = np.maximum.reduceat(gallery, ears.starts, axis=1).T
     own_side = int(ears.left[start])
     ranks = {}
     for protocol, matches in zip(PROTOCOLS, (best[own_side], best[1 - own_side], best.max(0)), strict=True):
-        mate = matches[rows, ears.subjects[block]]
-        is_ranked = np.isfinite(mate)
-        if is_probe is not None:
-            is_ranked &= is_probe[block]
-        rank = (matches >= mate[:, None]).sum(1)
-        ranks[protocol] = _BlockRanks(np.where(is_ranked, rank, 0), candidates=np.isfinite(matches).sum(1))
+        own = matches[rows, ears.subjects[block]]
+        is_ranked = np.isfinite(own) & searches.is_probe[block]
+        rank, candidates = (matches >= own[:, None]).sum(1), np.isfinite(matches).sum(1)
+        matches[rows, ears.subjects[block]] = -np.inf
+        best_other = matches.max(1)
+        stranger_scores = np.where(searches.is_stranger[block] & np.isfinite(best_other), best_other, np.nan)
+        ranks[protocol] = Ranks(np.where(is_ranked, rank, 0), candidates, own, stranger_scores)
     return ranks
 
 
-def _highest_impostors(scores: np.ndarray, start: int) -> list[Pair]:
-    """Return the impostor pairs of a block that have the highest scores.
+def _lowest(genuine: Genuine) -> list[Pair]:
+    """Return the genuine pairs that have the lowest scores."""
+    count = min(WORST_PAIRS, len(genuine.scores))
+    lowest = np.argpartition(genuine.scores, count - 1)[:count] if count else ()
+    return [Pair(*(each[pair].item() for each in genuine)) for pair in lowest]
+
+
+def _highest_impostors(scores: np.ndarray, first_row: int, first_column: int) -> list[Pair]:
+    """Return the impostor pairs that have the highest scores in a part of the score matrix.
 
     Genuine pairs must have a score of -inf in `scores`. A pair may come twice, once from each of its ears.
     """
     # The highest scores lie in these rows, and one row may hold several of them.
-    rows = np.argsort(-scores.max(axis=1))[: 2 * _WORST_PAIRS]
-    cells = np.argsort(-scores[rows], axis=None)[: 2 * _WORST_PAIRS]
-    places, others = np.unravel_index(cells, (len(rows), scores.shape[1]))
+    rows = np.argsort(-scores.max(axis=1, initial=-np.inf))[: 2 * WORST_PAIRS]
+    cells = np.argsort(-scores[rows], axis=None)[: 2 * WORST_PAIRS]
+    places, others = np.divmod(cells, max(1, scores.shape[1]))
     return [
-        Pair(float(scores[row, other]), *sorted((int(row) + start, int(other))))
+        Pair(float(scores[row, other]), *sorted((int(row) + first_row, int(other) + first_column)))
         for row, other in zip(rows[places], others, strict=True)
         if np.isfinite(scores[row, other])
     ]

@@ -83,7 +83,9 @@ def preparation_digest(settings: TrainSettings) -> str:
 def set_digest(ears: EarSet) -> str:
     """Return a digest of a set's files and labels."""
     state = ears.table.content_hash if ears.run else ears.table.file.map(_size_and_time)
-    labels = ears.table[["path", "subject", "person", "side", "role", "gender", "ethnicity"]].assign(state=state)
+    labels = ears.table[["path", "subject", "person", "side", "role", "gender", "ethnicity", "box", "session"]].assign(
+        state=state
+    )
     return hashlib.sha256(pd.util.hash_pandas_object(labels).to_numpy().tobytes()).hexdigest()
 
 

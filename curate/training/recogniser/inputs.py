@@ -6,23 +6,22 @@ from pathlib import Path
 
 import pandas as pd
 
+from curate.ear_sets.checks import open_checked
 from curate.ear_sets.ear_set import EarSet
 from curate.ear_sets.name_files import read_names
 from curate.ear_sets.people import identities, people
-from curate.ear_sets.resolving import open_set
 from curate.errors import InputError
+from curate.files.spreadsheet import ColumnNames
 from curate.files.text import counted
 from curate.training.train_settings import TrainSettings
 
 log = logging.getLogger(__name__)
 
 
-def open_inputs(settings: TrainSettings) -> list[EarSet]:
+def open_inputs(settings: TrainSettings, columns: ColumnNames) -> list[EarSet]:
     """Return a set of ears for each input. A person in one input's test split is left out of all of them."""
-    opened = {
-        spec: open_set(spec, split="train", final=settings.final, labelled=not settings.teacher)
-        for spec in dict.fromkeys(settings.inputs)
-    }
+    specs = list(dict.fromkeys(settings.inputs))
+    opened = dict(zip(specs, open_checked(specs, "train", columns, settings.final, not settings.teacher), strict=True))
     names = {
         spec: read_names(path, [*opened[spec].table.subject.unique(), *opened[spec].test_subjects])
         for spec, path in _name_files(settings).items()

@@ -3,7 +3,6 @@
 import logging
 
 from curate.ear_sets.ear_set import EarSet
-from curate.ear_sets.resolving import open_set
 from curate.errors import InputError
 from curate.evaluation.provenance import Search, fingerprint, searches_of
 from curate.evaluation.shared_people import people_who_may_be_in
@@ -13,14 +12,14 @@ from curate.training.train_settings import TrainSettings
 log = logging.getLogger(__name__)
 
 
-def leave_out(sets: list[EarSet], settings: TrainSettings) -> tuple[list[EarSet], list[Search]]:
-    """Return the sets without the people who may be in a set of `--without`, and the searches that hold for the model.
+def leave_out(sets: list[EarSet], others: list[EarSet], settings: TrainSettings) -> tuple[list[EarSet], list[Search]]:
+    """Return the sets without the people who may be in the `others`, and the searches that hold for the model.
 
     Someone who is found in one input is left out of all of them.
     """
     left_out: set[str] = set()
     searches = []
-    for other in [open_set(spec, split="all") for spec in dict.fromkeys(settings.without)]:
+    for other in others:
         found = {person for ears in sets if len(ears.table) for person in people_who_may_be_in(ears, other)}
         log.info(f"left out: {counted(len(found), 'person', 'people')} who may be in {other.name}")
         left_out |= found
