@@ -7,8 +7,9 @@ again before anything reads them.
 from pathlib import Path
 
 from curate.cleaning.catalogue.loading import load_catalogue
-from curate.cleaning.deciding import decide, digests_of_edited_files, find_removals
+from curate.cleaning.deciding import decide, digests_of_edited_files
 from curate.cleaning.exclusions.exclusion_list import ExclusionList
+from curate.cleaning.judging import find_removals
 from curate.runs import catalogue, migrations
 from curate.runs.lock import locked
 from curate.runs.record import DecidedRecord, State

@@ -10,11 +10,12 @@ import pandas as pd
 
 from curate.cleaning import following, gathering
 from curate.cleaning.catalogue.loading import store_catalogue
-from curate.cleaning.deciding import Pending, decide
+from curate.cleaning.deciding import decide
 from curate.cleaning.decisions import decision_file
 from curate.cleaning.duplicates import by_ear
 from curate.cleaning.exclusions import exclusion_file
 from curate.cleaning.identity import same_person_file
+from curate.cleaning.judging import Pending
 from curate.engine import measuring, missing_embeddings, source_changes
 from curate.engine.cluster.workers import Workers
 from curate.engine.job import Job, cut_shards

@@ -9,7 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from curate.cleaning.deciding import Pending, decide, draft
+from curate.cleaning.deciding import decide, draft
+from curate.cleaning.judging import Pending
 from curate.engine.export_settings import ExportSettings
 from curate.errors import InputError
 from curate.exports import export_folder

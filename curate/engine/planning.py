@@ -11,12 +11,12 @@ from importlib import metadata
 import pandas as pd
 
 from curate.cleaning.catalogue.loading import load_catalogue
-from curate.cleaning.deciding import find_removals
 from curate.cleaning.decisions import decision_file
 from curate.cleaning.exclusions import exclusion_file
 from curate.cleaning.exclusions.exclusion_list import ExclusionList
 from curate.cleaning.exclusions.removals import Removals
 from curate.cleaning.identity import same_person_file
+from curate.cleaning.judging import find_removals
 from curate.engine import source_changes
 from curate.engine.remembering import earlier_reading, remembered
 from curate.engine.settings import BuildSettings

@@ -17,8 +17,8 @@ from curate.cleaning import splits
 from curate.cleaning.catalogue.loading import load_catalogue, load_released
 from curate.cleaning.catalogue.recognising import nearest_photos, new_subject_names
 from curate.cleaning.catalogue.relocating import relocated_places
-from curate.cleaning.deciding import Pending
 from curate.cleaning.duplicates.wide_shots import is_wide_or_earless
+from curate.cleaning.judging import Pending
 from curate.curation.columns import BOX
 from curate.errors import InputError
 from curate.exports.contents import RunPart
