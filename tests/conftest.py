@@ -63,11 +63,16 @@ def people(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def finished(people, tmp_path_factory):
-    """A run of `people` that no test changes."""
-    out = tmp_path_factory.mktemp("finished") / "run"
+def built_once(people, tmp_path_factory):
+    out = tmp_path_factory.mktemp("built") / "run"
     curate("build", "--root", people, "--out", out)
     return out
+
+
+@pytest.fixture(scope="module")
+def finished(built_once, tmp_path_factory):
+    """A run of `people`. Each module has its own copy, since even an export leaves a trace in its run."""
+    return Path(shutil.copytree(built_once, tmp_path_factory.mktemp("finished") / "run"))
 
 
 @pytest.fixture

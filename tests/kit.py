@@ -50,7 +50,7 @@ def curate(command, *arguments, status=0):
     assert result == status, out.getvalue() + err.getvalue()
     if not status:
         return out.getvalue()
-    lines = [line for line in err.getvalue().splitlines() if " photos/s" not in line and not line.endswith(" photos")]
+    lines = [line for line in err.getvalue().splitlines() if not line.endswith((" left", " photos"))]  # progress
     assert len(lines) == 1, lines
     return lines[0]
 

@@ -159,8 +159,10 @@ def test_a_dataset_follows_shards_that_are_written_again(run, tmp_path):
             assert torch.equal(ears[index][0], before[index])
 
 
-def test_a_dataset_of_a_benchmark_leaves_out_missing_files(data):
+def test_a_dataset_of_a_benchmark_names_the_missing_files_that_it_leaves_out(data, caplog):
     awe = EarDataset(f"awe={data}/awe", aligned=True)
+    assert awe.missing == [f"{data}/awe/034/05.png"]
+    assert "left out: 1 missing file" in caplog.text
     assert (len(awe), len(awe.classes), awe[998][0].shape, awe[998][1]) == (999, 100, (3, 224, 128), 99)
 
 

@@ -150,7 +150,7 @@ def test_the_shipped_models_are_small():
     assert sum(sizes.values()) < 30e6
     small = EarModel("shipped-small")
     assert sum(parameter.numel() for parameter in small.net.parameters()) <= 2e6
-    assert small.embed([face()]).shape == (1, 128)
+    assert small.embed(find_ears(face())[:1]).shape == (1, 128)
 
 
 def test_the_wheel_builds_compares_and_trains_offline_outside_the_clone(tmp_path):

@@ -94,10 +94,13 @@ class Assessment:
         return list(labelled.read_masks(self.data / "awe-w/test", self.data / "awe-w/testannot"))
 
     @cached_property
+    def _celebamask(self) -> list[LabelledPhoto]:
+        return list(labelled.read_celebamask(self.data / "celebamask"))
+
+    @cached_property
     def _faces(self) -> tuple[list[LabelledPhoto], pd.DataFrame]:
         """CelebAMask-HQ's labelled photos, and the ears that a build finds in them."""
-        photos = list(labelled.read_celebamask(self.data / "celebamask"))
-        return photos, self._staged("celebamask", [photo.path for photo in photos])
+        return self._celebamask, self._staged("celebamask", [photo.path for photo in self._celebamask])
 
     @cached_property
     def _profiles(self) -> tuple[list[Path], pd.DataFrame]:
@@ -110,8 +113,9 @@ class Assessment:
     def detector(self) -> Metrics:
         """Return the detector's average precision, and the shares of labelled ears that are found and kept."""
         ears = self._build("awe-w", self.data / "awe-w/test")
-        faces, on_faces = self._faces
-        faces = [photo for photo in faces if hash_of_name(photo.path) >= 1 - self.recipe["celebamask"]["reserve"]]
+        reserved_share = self.recipe["celebamask"]["reserve"]
+        faces = [photo for photo in self._celebamask if hash_of_name(photo.path) >= 1 - reserved_share]
+        on_faces = self._staged("celebamask-reserved", [photo.path for photo in faces])
         truth = _matched(self._awe_w, ears).merge(self._awe_labels(), on="stem", how="left")
         truth["height"] = pd.cut(truth.height, _HEIGHT_BANDS_PIXELS, right=False)
         # AWE notes the occlusion of one ear in a photo, without saying which.

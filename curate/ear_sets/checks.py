@@ -2,16 +2,18 @@
 
 import logging
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from curate.ear_sets.ear_set import EarSet
+from curate.ear_sets.reading import PUBLISHED
 from curate.ear_sets.resolving import Split, open_set
 from curate.errors import InputError
 from curate.files.location import printable
 from curate.files.spreadsheet import ColumnNames
-from curate.inference.portraits import MAX_SAMPLE_IMAGES, are_portraits
+from curate.inference.portraits import MAX_SAMPLE_IMAGES, Shown, what_is_shown
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +30,21 @@ def open_checked(
 
 
 def check_are_ears(ears: EarSet) -> None:
-    """Refuse a set of files if most of a sample of them are photos of whole heads."""
+    """Refuse a set of files if most of a sample of them are photos of whole heads. Warn if they seem to be no ears."""
     if ears.has_model_labelled_sides:  # a build has cut them out
         return
     positions = np.unique(np.linspace(0, len(ears.table) - 1, MAX_SAMPLE_IMAGES).astype(int))
     sample = ears.subset(ears.table.index[positions].tolist())
-    verdicts = [verdict for batch in sample.batches() for verdict in are_portraits(batch.crops)]
-    if 2 * sum(verdicts) > len(verdicts):
-        folder = shlex.quote(printable(str(ears.folder)))
+    shown: Counter[Shown] = sum((what_is_shown(batch.crops) for batch in sample.batches()), Counter())
+    folder = shlex.quote(printable(str(ears.folder)))
+    if 2 * shown[Shown.HEAD] > shown.total():
         raise InputError(
-            f"{folder} holds photos of heads, not crops of ears ({sum(verdicts)} of {len(verdicts)} looked at); "
+            f"{folder} holds photos of heads, not crops of ears ({shown[Shown.HEAD]} of {shown.total()} looked at); "
             f"find the ears first, with curate build --source folder --root {folder} --out RUN, and give RUN instead"
+        )
+    if 2 * shown[Shown.EAR] < shown.total() and ears.origin not in PUBLISHED:
+        log.warning(
+            f"{folder} may not hold ears: the ear classifier knows {shown[Shown.EAR]} of {shown.total()} images as one"
         )
 
 

@@ -26,11 +26,6 @@ def read_manifest(path: Path, labelled: bool, columns: ColumnNames) -> Listed:
     table["path"] = [str(path.parent / name) for name in paths]
     table["box"] = _boxes(sheet)
     sheet.refuse("path", table.duplicated(["path", "box"]), "is listed twice")
-    if len(table) and not any(map(Path.exists, map(Path, table.path))):
-        raise InputError(
-            f"none of the images in {path} exists, such as {table.path.iloc[0]}; its paths lead from its own folder, "
-            "so move it there or write whole paths"
-        )
     table["role"] = sheet.choice("role", {"gallery": "gallery", "probe": "probe"})
     if (table.role != "").any():
         sheet.refuse("role", table.role == "", "is empty, though other lines have one")

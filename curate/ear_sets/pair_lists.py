@@ -40,7 +40,7 @@ def is_lfw_style(text: str) -> bool:
     """Return whether the lines of a file are pairs of images that are named by their subject and a number."""
     rows = [cells for _, cells in itertools.islice(_rows(text), _MAX_LINES_INSPECTED)]
     lengths = [len(cells) for cells in rows if _is_pair(cells)]
-    return set(lengths) == {_GENUINE_CELLS, _IMPOSTOR_CELLS} and 2 * len(lengths) > len(rows)
+    return set(lengths) == {_GENUINE_CELLS, _IMPOSTOR_CELLS} and 2 * len(lengths) >= len(rows)
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import re
 from pathlib import Path
 from typing import Literal, get_args
@@ -49,6 +50,11 @@ def open_set(
     if (root / "automatic").is_dir() and (root / "SHA256SUMS").is_file():
         raise InputError(f"{where} is a release, which holds no pixels; rebuild it with the command in its README.md")
     family, table = reading.read_set(name, root, training=split == "train", labelled=labelled, columns=columns)
+    if root.is_file() and not any(map(os.path.exists, table.file)):
+        raise InputError(
+            f"none of the images in {where} exists, such as {table.path.iloc[0]}; its paths lead from its own folder, "
+            "so move it there or write whole paths"
+        )
     if family == "uerc" and split == "all":
         parts = [reading.read_set("uerc-all", root, training, labelled)[1] for training in (True, False)]
         table = pd.concat(parts).drop_duplicates("path", ignore_index=True)

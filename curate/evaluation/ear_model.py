@@ -20,7 +20,7 @@ from curate.curation.prepare import to_size, turn_upright
 from curate.errors import InputError
 from curate.files.pixels import ImageLike, as_pixels
 from curate.inference.models import load_aligner, load_side_classifier
-from curate.inference.portraits import MAX_SAMPLE_IMAGES, are_portraits
+from curate.inference.portraits import MAX_SAMPLE_IMAGES, Shown, what_is_shown
 from curate.inference.recogniser import OPEN_GATE_NORM, embeddings_of, features_of_both_views
 from curate.nets.folder import SHIPPED, ModelFolder
 from curate.nets.onnx_export import export_graph
@@ -45,8 +45,8 @@ class _SelfContainedGraph(PixelInput):
 
 def _refuse_portraits(images: Sequence[np.ndarray]) -> None:
     """Refuse the images if half of a sample of them, or more, are photos of whole heads."""
-    verdicts = are_portraits(images[:MAX_SAMPLE_IMAGES])
-    if any(verdicts) and 2 * sum(verdicts) >= len(verdicts):
+    shown = what_is_shown(images[:MAX_SAMPLE_IMAGES])
+    if shown and 2 * shown[Shown.HEAD] >= shown.total():
         raise InputError("this is a photo of a head, not a crop of an ear; give an ear from curate.find_ears(photo)")
 
 

@@ -1,6 +1,8 @@
 """Tell crops of ears from photos of whole heads, which a recogniser would score without complaint."""
 
+from collections import Counter
 from collections.abc import Sequence
+from enum import StrEnum
 
 import numpy as np
 
@@ -13,16 +15,24 @@ MAX_SAMPLE_IMAGES = 16  # enough to tell what most of a set shows
 _MIN_PHOTO_HEIGHT_EARS = 4  # a photo that is this many times as tall as an ear in it is no crop of that ear
 
 
-def are_portraits(images: Sequence[np.ndarray]) -> list[bool]:
-    """Return whether each image shows a face or a small ear, and is not a crop of an ear itself.
+class Shown(StrEnum):
+    """What an image seems to show."""
 
-    That the ear classifier rejects an image is not enough, since it also rejects grey ears that are cut very tightly.
-    """
+    EAR = "ear"
+    HEAD = "head"  # a face, or an ear that is a small part of the image
+    UNKNOWN = "unknown"  # this may still be an ear: the classifier rejects grey ones that are cut very tightly
+
+
+def what_is_shown(images: Sequence[np.ndarray]) -> Counter[Shown]:
+    """Return how many of the images show each kind of thing."""
     measurer, photos = Measurer(shipped_models()), list(map(Photo, images))
-    return [
-        whole.ears[0].ear_score < MIN_PLAUSIBLE_EAR_SCORE and shows_a_head(measurer.ears([photo])[0], photo)
-        for photo, whole in zip(photos, measurer.whole_images(photos), strict=True)
-    ]
+    counts: Counter[Shown] = Counter()
+    for photo, whole in zip(photos, measurer.whole_images(photos), strict=True):
+        if whole.ears[0].ear_score >= MIN_PLAUSIBLE_EAR_SCORE:
+            counts[Shown.EAR] += 1
+        else:
+            counts[Shown.HEAD if shows_a_head(measurer.ears([photo])[0], photo) else Shown.UNKNOWN] += 1
+    return counts
 
 
 def shows_a_head(findings: Findings, photo: Photo) -> bool:

@@ -27,7 +27,7 @@ def drawable(name: str, substitute: str) -> str:
 def add_below(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Add a legend below the axes, and make the figure taller by its height. Long labels are wrapped."""
     families = list(dict.fromkeys(filter(None, [_USUAL_FONT, *map(_font_with, "".join(labels))])))
-    font = font_manager.FontProperties(families, size=_FONT_POINTS)
+    font = font_manager.FontProperties(family=families, size=_FONT_POINTS)
     figure_points = _POINTS_PER_INCH * figure.get_figwidth()
     wrapped = [_wrapped(label, font, figure_points - _HANDLE_POINTS) for label in labels]
     widest = max(_width(line, font) for lines in wrapped for line in lines)

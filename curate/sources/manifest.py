@@ -31,9 +31,9 @@ def may_be_a_table(path: str) -> bool:
 class Manifest:
     """The photos that a manifest lists. Its paths are relative to its own folder, unless they are absolute."""
 
-    def __init__(self, file: Location, columns: ColumnNames) -> None:
+    def __init__(self, file: Location, columns: ColumnNames | None = None) -> None:
         self._folder = file.parent
-        sheet, written_paths, subjects, splits, _, self.genders = read_manifest_columns(file, columns)
+        sheet, written_paths, subjects, splits, _, self.genders = read_manifest_columns(file, columns or ColumnNames())
         if sheet.cells.empty:
             raise InputError(f"{file} lists no photo")
         sheet.refuse("subject", subjects.str.contains(r"[/\\]|^\.\.?$"), "cannot be a folder's name")

@@ -65,7 +65,7 @@ def _completed(paths: pd.Series, subjects: pd.Series, manifest: Location) -> pd.
                 raise InputError(f"{manifest}: {path} may be {fitting[0]} or {fitting[1]}; write its whole path")
             if fitting:
                 return fitting[0]
-        return posixpath.join(own_folders[0], path) if own_folders else path
+        return path if has_photo_suffix(path) and not own_folders else posixpath.join(subject, path)  # it is missing
 
     is_short = ~(paths.str.contains("/", regex=False) & paths.str.lower().str.endswith(tuple(SUFFIXES)))
     whole = pd.Series(map(completed, paths[is_short], subjects[is_short]), paths.index[is_short], dtype="str")

@@ -1,12 +1,29 @@
 import json
 import re
 import shutil
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from curate import EarModel
 from tests.kit import CLONE, curate, save, variant
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_batch_embedded_once():
+    """Let the tests share what a model has made of the same crops, since AWE takes `shipped` over a minute."""
+    embed_crops, known = EarModel.embed_crops, {}
+
+    def remembering(model, crops, alignments=()):
+        key = model.folder.path, model.aligned, tuple(hash(crop.tobytes()) for crop in crops)
+        if key not in known:
+            known[key] = embed_crops(model, crops, alignments)
+        return known[key].copy()
+
+    with mock.patch.object(EarModel, "embed_crops", remembering):
+        yield
 
 
 def test_the_shipped_side_classifier_and_aligner_on_the_benchmarks(data, tmp_path):
@@ -52,6 +69,9 @@ def test_a_shipped_recogniser_holds_its_cards_metrics(model, data, tmp_path, mon
     card = (CLONE / f"models/{model}/README.md").read_text()
     auc, fnmr = (float(re.search(rf"\| AWE {name} \| ([\d.]+)", card)[1]) for name in ("AUC", "FNMR at FMR 1%"))
     assert found.auc == pytest.approx(auc, abs=0.001)
+    thresholds = re.search(r"\| AWE \| ([\d.]+) \| ([\d.]+) \| ([\d.]+) \|", card).groups()
+    measured = found[["threshold_at_eer", "threshold_at_fmr_1", "threshold_at_fmr_0.1"]]
+    assert measured.tolist() == pytest.approx(list(map(float, thresholds)), abs=0.003)
     assert found.fnmr_at_fmr_1 == pytest.approx(fnmr, abs=0.005)
 
     ears = pd.read_parquet(f"runs/{model}-verification/embeddings/awe.parquet")

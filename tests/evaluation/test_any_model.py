@@ -4,18 +4,19 @@ import os
 import shutil
 
 import numpy as np
-import onnx
 import pandas as pd
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 
 import curate as api
 from curate.curation.prepare import to_size
 from curate.files.pixels import read_pixels
+from curate.reports import latex, legends
+from curate.reports.figure_style import column_figure
 from tests.kit import curate, outside, save
 
 SUBJECTS = 8
 EARS_PER_SUBJECT = 4
+LONG_NAME = "iresnet100_arcface_webface4m_aligned_subject-side_seed0_ep25"
 
 
 @pytest.fixture(scope="module")
@@ -132,32 +133,6 @@ def test_a_function_that_fails_on_an_image_or_gives_another_shape_is_named(crops
         attempt(lambda ears: blotches(ears)[0])
 
 
-def graph(path, shape):
-    """Write an ONNX graph that multiplies each channel of its input by a weight, and so has 3 parameters."""
-    weights = numpy_helper.from_array(np.array([1, 2, 3], np.float32).reshape([3, 1, 1] if shape[1] == 3 else [3]), "w")
-    nodes = [helper.make_node("Mul", ["x", "w"], ["y"])]
-    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name in "xy"]
-    network = helper.make_graph(nodes, "weighted", *ends, [weights])
-    onnx.save(helper.make_model(network, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path)
-    return path
-
-
-@pytest.mark.parametrize("shape", [["n", 3, 6, 4], [5, 6, 4, 3], [1, 3, "h", "w"]], ids=str)
-def test_a_graph_gets_its_input_as_the_file_beside_it_says(crops, tmp_path, shape):
-    model = graph(tmp_path / "theirs.onnx", shape)
-    if "h" in shape:
-        assert "give the one that it was trained on as --size" in verify(crops, tmp_path, model, status=2)
-    else:
-        assert "6×4, RGB, less 0, over 255; if it needs another" in verify(crops, tmp_path, model, "--no-report")
-    (tmp_path / "theirs.toml").write_text("size = [6, 4]\nmean = 127.5\nstd = [1, 2, 4]\nbgr = true")
-    verify(crops, tmp_path, model, "--no-report")
-    one_way = (to_size(read_pixels(crops / "s0/0.png"), (6, 4), "stretch")[..., ::-1] - 127.5) / [1, 2, 4] * [1, 2, 3]
-    both = one_way + one_way[:, ::-1]
-    expected = (both.transpose(2, 0, 1) if shape[1] == 3 else both).ravel() / np.linalg.norm(both)
-    assert pd.read_parquet(tmp_path / "out/embeddings/set.parquet").embedding[0] == pytest.approx(expected, abs=1e-5)
-    assert pd.read_csv(tmp_path / "out/models.csv").parameters[0] == 3
-
-
 @pytest.fixture(scope="module")
 def compared(crops, tmp_path_factory):
     home = tmp_path_factory.mktemp("compared")
@@ -165,7 +140,7 @@ def compared(crops, tmp_path_factory):
     paths = pd.read_csv(crops / "list.csv").path
     vectors = blotches([read_pixels(crops / path) for path in paths])
     pd.DataFrame({"path": paths, "embedding": list(vectors)}).to_parquet(home / "blotches.parquet")
-    models = ("shipped-small", home / "100%_mine$.onnx", "timm:resnet18", f"best={home}/blotches.parquet")
+    models = ("shipped-small", home / "100%_mine$.onnx", "timm:resnet18", f"{LONG_NAME}={home}/blotches.parquet")
     verify(crops, home, *models, "--size", "64x32")
     return home / "out"
 
@@ -177,12 +152,13 @@ def test_one_command_compares_every_kind_of_model(compared):
     costs = pd.read_csv(compared / "models.csv").set_index("model")
     assert (costs.parameters["timm:resnet18"], costs.ms_per_ear.isna().tolist()) == (11_176_512, [False] * 3 + [True])
     pairs = pd.read_csv(compared / "comparisons.csv").query("protocol == 'same_side' and metric == 'auc'")
-    row = pairs.set_index(["model", "other"]).loc["shipped-small", "best"]
-    assert (len(pairs), row.better) == (6, "best")
-    assert row.low < row.difference == pytest.approx(results.auc["shipped-small"] - results.auc["best"])
-    assert {path.name for path in compared.glob("figures/*")} == {
-        f"set_{kind}.pdf" for kind in ("roc", "det", "cmc", "discard")
+    row = pairs.set_index(["model", "other"]).loc["shipped-small", LONG_NAME]
+    assert (len(pairs), row.better) == (6, LONG_NAME)
+    assert row.low < row.difference == pytest.approx(results.auc["shipped-small"] - results.auc[LONG_NAME])
+    assert {path.name for path in compared.glob("figures/*.pdf")} == {
+        f"set_{kind}.pdf" for kind in ("roc", "det", "cmc", "open_set", "discard")
     }
+    assert len(list(compared.glob("figures/*/set_scores.pdf"))) == 4
     discard = pd.read_csv(compared / "discard.csv").query("discarded == 0").set_index("model").fnmr
     assert discard.to_dict() == pytest.approx(results.fnmr_at_fmr_1.to_dict())
 
@@ -202,11 +178,36 @@ def test_its_table_and_figures_compile_with_latex(compared, tmp_path):
 def test_its_page_names_models_data_and_files_and_fits_a_phone(compared, crops, browser):
     page = browser.new_page(viewport={"width": 390, "height": 800})
     page.goto((compared / "report.html").as_uri())
-    assert page.title() == "shipped-small, 100%_mine$.onnx, timm:resnet18, best on set"
+    assert page.title() == f"shipped-small, 100%_mine$.onnx, timm:resnet18, {LONG_NAME} on set"
     assert str(crops) in page.inner_text("body")
     assert page.locator(".pairs figcaption").first.inner_text().count(".png, right") == 2
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert f"{LONG_NAME}\nin AUC" in page.locator("table:has-text('Better')").nth(2).inner_text()
     assert page.locator(".plots img").first.bounding_box()["width"] > 330
+
+
+@pytest.mark.parametrize("label", ["W" * 59, LONG_NAME, "resnet"], ids=len)
+def test_a_legend_of_any_length_leaves_the_plot_its_size_and_stays_on_the_page(label):
+    with column_figure() as figure:
+        axes = figure.subplots()
+        legends.add_below(figure, axes.plot([0, 1], [[0] * 4, [1] * 4]), [label] * 4)
+        figure.draw_without_rendering()
+        legend, plot = (
+            each.get_window_extent().transformed(figure.dpi_scale_trans.inverted())
+            for each in (figure.legends[0], axes)
+        )
+    assert 0 <= legend.x0 < legend.x1 <= figure.get_figwidth()
+    assert 0 <= legend.y0 < legend.y1 < plot.y0
+    assert min(plot.width, plot.height) > 2.2
+
+
+def test_a_name_that_no_font_or_latex_can_show_is_replaced_by_its_number():
+    assert [legends.drawable(name, "model 2") for name in ("Réseau", "Сеть", "a\U0010fffd")] == [
+        "Réseau",
+        "Сеть",
+        "model 2",
+    ]
+    assert [latex.as_latex(name, "model 2") for name in ("Réseau", "耳廓网络")] == ["Reseau", "model 2"]
 
 
 def test_names_that_are_not_utf_8_are_written_with_escapes(crops, tmp_path):

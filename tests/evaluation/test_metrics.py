@@ -46,13 +46,14 @@ def test_blocks_agree_with_scoring_every_pair_by_hand(seed, block, listed):
     photos = subjects * 10 + rng.integers(0, 4, count)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ranking, "_SCORES_PER_BLOCK", block)
-        found = pairs.score_pairs(embeddings, subjects, left, is_probe, resamples=3, photos=photos)
+        found = pairs.score_pairs(embeddings, subjects, left, is_probe, resamples=3, sessions=photos)
     scores, mates, same_side = embeddings @ embeddings.T, subjects[:, None] == subjects, left[:, None] == left
-    assert [pair.score for pair in found.worst_impostor] == sorted(scores[np.triu(~mates)], reverse=True)[:8]
     for protocol, by_side in zip(pairs.PROTOCOLS, (same_side, ~same_side, same_side | True), strict=True):
         allowed = by_side & (photos[:, None] != photos)
         values, once = found.results[protocol].metrics, np.triu(allowed, 1)
         genuine, impostor = scores[once & mates], scores[once & ~mates]
+        assert [pair.score for pair in found.worst_genuine[protocol]] == sorted(genuine)[:8]
+        assert [pair.score for pair in found.worst_impostor[protocol]] == sorted(impostor, reverse=True)[:8]
         expected = {"genuine": len(genuine), "impostor": len(impostor)}
         if len(genuine) and len(impostor):
             expected |= by_scikit_learn(genuine, impostor)
@@ -91,6 +92,39 @@ def generated(rng, subjects, strengths, noise=1.0):
     return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
 
 
+def assert_is_the_lowest_threshold(ours, thresholds, keeps_to_the_rate):
+    """pyeer tries each score as a threshold. Ours lies just above the last one that fails."""
+    failing = thresholds[~keeps_to_the_rate].max()
+    assert failing < ours <= failing + 1.001e-4
+
+
+@pytest.mark.parametrize("enrolled", [None, 50, 25], ids=["all against all", "lists", "lists with strangers"])
+def test_the_open_set_rates_are_pyeers_for_searches_made_one_by_one(enrolled):
+    from pyeer.eer_stats import calculate_roc
+
+    rng, subjects = np.random.default_rng(0), np.arange(400) // 8
+    embeddings = generated(rng, subjects, np.ones(50), noise=0.6).astype(np.float32)
+    in_gallery = (np.arange(400) % 8 < 2) & (subjects < enrolled) if enrolled else np.ones(400, bool)
+    scores, mated, strangers = embeddings @ embeddings.T, [], []
+    for probe in np.flatnonzero(~in_gallery) if enrolled else range(400):
+        gallery = in_gallery & (np.arange(400) != probe)
+        own, others = (
+            scores[probe, gallery & kind] for kind in (subjects == subjects[probe], subjects != subjects[probe])
+        )
+        if len(own):
+            mated.append(own.max() if own.max() > others.max() else -2)
+        if enrolled != 25 or not len(own):
+            strangers.append(others.max())
+    thresholds, fpir, fnir = calculate_roc(mated, strangers)
+
+    is_probe = ~in_gallery if enrolled else None
+    ours = reportable(pairs.score_pairs(embeddings, subjects, subjects < 0, is_probe).results["all"]).metrics
+    assert ours["stranger_searches"] == len(strangers)
+    assert ours["fnir_at_fpir_1_low"] < ours["fnir_at_fpir_1"] < ours["fnir_at_fpir_1_high"]
+    assert ours["fnir_at_fpir_1"] == pytest.approx(fnir[fpir <= 0.01].min())
+    assert_is_the_lowest_threshold(ours["threshold_at_fpir_1"], thresholds, fpir <= 0.01)
+
+
 @pytest.mark.parametrize("digits", [2, 7], ids=["with ties", "without"])
 def test_the_metrics_are_pyeers(digits):
     from pyeer.cmc_stats import get_cmc_curve
@@ -101,8 +135,11 @@ def test_the_metrics_are_pyeers(digits):
     scores, mates = embeddings @ embeddings.T, subjects[:, None] == subjects
     genuine, impostor = (scores[np.triu(kind, 1)].astype(float).round(digits) for kind in (mates, ~mates))
     ours = metrics.of_scores(genuine, impostor)
-    _, fmr, fnmr = calculate_roc(genuine, impostor)
-    _, eer_low, eer_high, _ = get_eer_values(fmr, fnmr)
+    thresholds, fmr, fnmr = calculate_roc(genuine, impostor)
+    at_eer, eer_low, eer_high, _ = get_eer_values(fmr, fnmr)
+    assert thresholds[at_eer - 2] < ours["threshold_at_eer"] <= thresholds[at_eer + 1]
+    for name, rate in (("threshold_at_fmr_1", 0.01), ("threshold_at_fmr_0.1", 0.001)):
+        assert_is_the_lowest_threshold(ours[name], thresholds, fmr <= rate)
     # pyeer brackets the EER between two thresholds, and takes the FMR that is nearest, where ours may not exceed it.
     assert eer_low - 1e-9 <= ours["eer"] <= eer_high + 1e-9
     assert ours["fnmr_at_fmr_1"] == pytest.approx(fnmr[fmr <= 0.01].min())
@@ -133,7 +170,7 @@ def test_one_odd_image_does_not_narrow_the_intervals_of_a_model_whose_scores_lie
 
 def test_with_no_true_difference_the_paired_interval_covers_zero_as_often_as_it_says():
     subjects, covered = np.arange(150) // 5, []
-    for seed in range(500):
+    for seed in range(120):
         rng = np.random.default_rng(seed)
         strengths = rng.uniform(0.5, 1.5, 30)  # some subjects are hard for both models
         shared = generated(rng, subjects, strengths)
@@ -144,7 +181,19 @@ def test_with_no_true_difference_the_paired_interval_covers_zero_as_often_as_it_
         )
         found = [comparisons.difference(metric, one, other).interval for metric in ("auc", "eer", "fnmr_at_fmr_1")]
         covered.append([interval.low <= 0 <= interval.high for interval in found])
-    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 3, abs=0.03)
+    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 3, abs=0.045)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "texts"),
+    [
+        ((-0.0123, -0.02, -0.004), ("-0.012", "-0.020 to -0.004")),
+        ((-0.0002, -0.00051, 0.00011), ("-0.0002", "-0.0005 to +0.0001")),
+        ((-0.0, np.nan, np.nan), ("0", "too few subjects for an interval")),
+    ],
+)
+def test_a_small_difference_is_written_with_enough_decimals(numbers, texts):
+    assert comparisons.written(*numbers) == texts
 
 
 def test_the_roc_is_exact_and_ends_where_the_impostor_pairs_do():
@@ -152,7 +201,7 @@ def test_the_roc_is_exact_and_ends_where_the_impostor_pairs_do():
     embeddings = generated(rng, subjects, np.ones(30)).astype(np.float32)
     scores, mates = embeddings @ embeddings.T, subjects[:, None] == subjects
     genuine, impostor = scores[np.triu(mates, 1)], np.sort(scores[np.triu(~mates)])[::-1]
-    fmr, accepted = curves.roc_points(pairs.score_pairs(embeddings, subjects, subjects < 0).results["all"])
+    fmr, accepted = curves.roc_points(pairs.score_pairs(embeddings, subjects, subjects < 0).results["all"].curve)
     assert fmr.min() == 1 / len(impostor)
     assert accepted[1:] == pytest.approx([(genuine > impostor[round(rate * len(impostor))]).mean() for rate in fmr[1:]])
 

@@ -86,7 +86,16 @@ def test_the_api_and_onnx(model, tmp_path):
 
 def test_awe_and_ami(model, data, tmp_path):
     printed = curate(
-        "verify", model, "--dataset", f"awe={data}/awe", "--dataset", f"ami={data}/ami", "--out", tmp_path / "out"
+        "verify",
+        model,
+        "--dataset",
+        f"awe={data}/awe",
+        "--dataset",
+        f"ami={data}/ami",
+        "--out",
+        tmp_path / "out",
+        "--no-report",
+        "--no-quality",
     )
     results = pd.read_csv(tmp_path / "out/results.csv").set_index(["dataset", "protocol"])
     assert results.loc["awe", ["genuine", "impostor"]].to_numpy().tolist() == [
@@ -102,8 +111,7 @@ def test_awe_and_ami(model, data, tmp_path):
     ]
     embeddings = pd.read_parquet(tmp_path / "out/embeddings/awe.parquet")
     assert np.allclose(embeddings.embedding[0], EarModel(model).embed([embeddings.path[0]])[0], atol=1e-3)
-    assert set(pd.read_csv(tmp_path / "out/groups.csv").attribute) == {"gender", "ethnicity", "quality"}
-    assert (tmp_path / "out/report.html").read_text().count("data:image/svg") == 2 * 7
+    assert set(pd.read_csv(tmp_path / "out/groups.csv").attribute) == {"gender", "ethnicity"}
 
 
 def test_shared_images_subjects_and_sources_are_not_called_cross_dataset(model, finished, tmp_path):
