@@ -9,6 +9,7 @@ dependencies:
   - python=3.12
   - detectron2=*=cpu*
   - mongodb
+  - av
   - charset-normalizer
   - dask-core
   - dask-jobqueue
@@ -17,6 +18,7 @@ dependencies:
   - fsspec
   - huggingface_hub
   - hypothesis
+  - imagecodecs
   - jinja2
   - joblib
   - matplotlib-base

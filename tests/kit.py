@@ -13,6 +13,7 @@ import time
 from functools import cache
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pandas as pd
@@ -132,6 +133,21 @@ def variant(number):
 def save(pixels, path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.ascontiguousarray(pixels)).save(path, **options)
+    return path
+
+
+def save_video(frames, path, rate=25, rotation=0, mirrored=False, codec="libx264"):
+    """Write RGB frames as a clip. A player turns them counter-clockwise by `rotation`, and then may mirror them."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate, {"preset": "veryfast", "crf": "20"} if codec == "libx264" else {})
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
+        for number, pixels in enumerate(frames):
+            if number == 0:
+                stream.height, stream.width = pixels.shape[:2]
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
+        container.mux(stream.encode())
     return path
 
 

@@ -26,6 +26,7 @@ KINDS = {
     "side": "side",
     "aligner": "aligner",
     "quality": "quality",
+    "yaw": "yaw",
 }
 RECIPES = sorted([*CLONE.glob("pipelines/*.toml"), *CLONE.glob("models/*/*.toml")])
 
@@ -50,12 +51,12 @@ def test_every_recipe_is_valid(path):
     elif "sets" in recipe:
         (kind,) = (kind for word, kind in KINDS.items() if word in f"{path.parent.name}/{path.stem}")
         assert len(validate(FitSettings, recipe | {"kind": kind, "out": "unused"}).sets) == len(recipe["sets"]) > 0
-        if kind != "quality" and recipe.get("backend") != "detectron2":
+        if kind not in ("quality", "yaw") and recipe.get("backend") != "detectron2":
             assert list(zoo.create(kind, recipe.get("backbone", "mobilenet")).parameters())
     elif "authors" in recipe:
         assert validate(ExportSettings, recipe | {"run": "unused", "out": "unused"}).licence == "CC-BY-NC-4.0"
     elif "source" in recipe:
-        cleaning = dict.fromkeys(["ownership", "duplicates", "identity"], path.stem != "vggface-ear")
+        cleaning = dict.fromkeys(["ownership", "duplicates", "identity", "spread_views"], path.stem != "vggface-ear")
         cleaning |= {"min_train_ears": 250, "min_test_ears": 150} if path.stem == "vggface-ear" else {}
         assert validate(BuildSettings, recipe).rules == BuildSettings(**cleaning).rules
     else:

@@ -16,11 +16,12 @@ from curate.cleaning import splits
 from curate.cleaning.catalogue.loading import store_catalogue
 from curate.cleaning.decisions import decision_file
 from curate.cleaning.exclusions import erasing, exclusion_file, receipt
-from curate.cleaning.funnel import count_funnel
+from curate.cleaning.funnel import count_funnel, yields_by_attribute
 from curate.cleaning.identity import same_person_file
 from curate.cleaning.identity.ear_scores import STRANGER_LOG_LIKELIHOOD_RATIO
 from curate.cleaning.identity.same_person import held_back_by_answer
 from curate.cleaning.judging import DECIDED_PHOTO_COLUMNS, Judgement, Pending, judge
+from curate.cleaning.no_ear_causes import causes_of_photos, in_words
 from curate.cleaning.summary import about_the_selection, warnings
 from curate.cleaning.what_if import try_thresholds
 from curate.files.text import counted
@@ -145,6 +146,8 @@ def _findings(record: DecidedRecord, judgement: Judgement) -> CleaningResults:
         selection=about_the_selection(record),
         warnings=warnings(record),
         what_if=try_thresholds(judgement.evidence) if has_thresholds else None,
+        yields=yields_by_attribute(judgement.ears, judgement.photos, judgement.attributes),
+        causes=causes_of_photos(judgement.ears, judgement.photos).cat.rename_categories(in_words),
         subject_pairs=judgement.pairs.lines,
         held_back_by_answer=partial(
             held_back_by_answer,

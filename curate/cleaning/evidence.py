@@ -56,7 +56,7 @@ class Evidence:
     @classmethod
     def of_one_photo(cls, rules: Rules, ears: pd.DataFrame, width: int, height: int) -> Self:
         """Return the evidence on the measured ears of a photo that is in no run, and so has no copies or subject."""
-        unknown = dict.fromkeys([*FACE, "copy_group"], np.nan)
+        unknown = dict.fromkeys([*FACE, "faces", "copy_group"], np.nan)
         flags = dict.fromkeys(["excluded", "copy_elsewhere", "released_elsewhere"], False)
         photo = {"width": width, "height": height, "split": "train"} | flags
         return cls(

@@ -14,8 +14,6 @@ import pandas as pd
 from curate.cleaning.evidence import Evidence
 from curate.cleaning.settings import FindSettings
 from curate.cleaning.verdicts import drop_reasons
-from curate.curation import crops
-from curate.curation.align import Alignment, upright
 from curate.curation.geometry import Box
 from curate.files.pixels import ImageLike, as_pixels, reading
 from curate.inference.detector.interface import Photo
@@ -40,6 +38,7 @@ class Ear:
     ear_score: float  # the ear classifier's probability
     side_score: float  # the side classifier's probability
     quality: float  # from 0 to 1: how useful it is for recognition
+    yaw: float  # degrees: 0 for a frontal head, and 90 for a profile that shows this ear
     reason: str | None  # why it is rejected
     mask: np.ndarray = field(repr=False)  # bool, the size of `crop`
     crop: np.ndarray = field(repr=False)
@@ -67,13 +66,18 @@ def find_ears(photo: ImageLike, *, rejected: bool = False, **options: Any) -> li
 
 
 def judged_ears(measured: Sequence[MeasuredEar], photo: Photo, settings: FindSettings) -> list[Ear]:
-    """Return the measured ears of one photo with their quality and their verdicts."""
+    """Return the measured ears of one photo with their quality, and their verdicts in a run of that photo alone."""
     if not measured:
         return []
     embedder = load_embedder(_runtime(settings))
-    qualities = embedder([_aligned_crop(ear) for ear in measured], [ear.side for ear in measured]).quality.tolist()
-    reasons = _reasons(measured, qualities, photo, settings)
-    return [_public_ear(*each) for each in zip(measured, qualities, reasons, strict=True)]
+    embedded = embedder([ear.aligned_crop() for ear in measured], [ear.side for ear in measured])
+    table = pd.DataFrame([ear.columns() for ear in measured])
+    table = table.assign(quality=embedded.quality, yaw=embedded.yaw, identity_score=np.nan)
+    reasons = drop_reasons(Evidence.of_one_photo(settings, table, photo.width, photo.height))
+    return [
+        _public_ear(ear, float(quality), float(yaw), None if pd.isna(reason) else reason)
+        for ear, quality, yaw, reason in zip(measured, embedded.quality, embedded.yaw, reasons, strict=True)
+    ]
 
 
 def _runtime(settings: FindSettings) -> Runtime:
@@ -93,27 +97,7 @@ def _models(settings: FindSettings) -> CurationModels:
     return shipped_models(sizes, runtime) if choice == ModelChoice() else choice.load(sizes, runtime)
 
 
-def _reasons(
-    ears: Sequence[MeasuredEar], qualities: list[float], photo: Photo, settings: FindSettings
-) -> list[str | None]:
-    """Return why each ear would be dropped in a run of this photo alone; None for an ear that would be kept."""
-    table = pd.DataFrame([ear.columns() for ear in ears]).assign(quality=qualities, identity_score=np.nan)
-    reasons = drop_reasons(Evidence.of_one_photo(settings, table, photo.width, photo.height))
-    return [None if pd.isna(reason) else reason for reason in reasons]
-
-
-def _crop_without_margin(measured: MeasuredEar) -> np.ndarray:
-    x, y, x2, y2 = measured.found.box
-    return crops.bare(measured.with_margin, y2 - y, x2 - x).copy()
-
-
-def _aligned_crop(measured: MeasuredEar) -> np.ndarray:
-    return upright(
-        _crop_without_margin(measured), Alignment.from_stored(measured.alignment, corner=measured.found.box[:2])
-    )
-
-
-def _public_ear(measured: MeasuredEar, quality: float, reason: str | None) -> Ear:
+def _public_ear(measured: MeasuredEar, quality: float, yaw: float, reason: str | None) -> Ear:
     found = measured.found
     assert found.mask is not None
     return Ear(
@@ -124,8 +108,9 @@ def _public_ear(measured: MeasuredEar, quality: float, reason: str | None) -> Ea
         ear_score=measured.ear_score,
         side_score=measured.side_score,
         quality=quality,
+        yaw=yaw,
         reason=reason,
         mask=found.mask,
-        crop=_crop_without_margin(measured),
-        aligned=_aligned_crop(measured),
+        crop=measured.bare_crop().copy(),
+        aligned=measured.aligned_crop(),
     )

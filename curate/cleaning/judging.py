@@ -57,6 +57,7 @@ class Judgement:
     photos_before: pd.DataFrame  # `folder` and `DECIDED_PHOTO_COLUMNS`, as stored
     photos: pd.DataFrame
     ears: pd.DataFrame
+    attributes: pd.DataFrame  # by subject
     exclusions: ExclusionList
     removals: Removals
     released: Released
@@ -93,9 +94,9 @@ def judge(
     lookalikes = record.lookalikes
     has_new_genders = not photos.gender.fillna("").equals(stored.gender.fillna(""))
     if record.embedder and (lookalikes is None or has_new_genders or (photos.excluded & ~_was_excluded(stored)).any()):
-        measured = scoring_a_run.score_identities(
-            ears, photos, loaded_embeddings or embeddings.read(run, map_tasks), map_tasks
-        )
+        embedded = loaded_embeddings or embeddings.read(run, map_tasks)
+        measured = scoring_a_run.score_identities(ears, photos, embedded, map_tasks)
+        ears["yaw"] = np.where(np.isnan(measured.quality), np.nan, embedded.yaw)
         ears["quality"], ears["identity_score"] = measured.quality, measured.scores
         lookalikes = measured.lookalikes
         if (ears.quality.isna() & ~photos.excluded.to_numpy()[ears.photo]).any():
@@ -123,6 +124,7 @@ def judge(
         photos_before=stored[["folder", *DECIDED_PHOTO_COLUMNS]],
         photos=photos,
         ears=ears,
+        attributes=subject_attributes,
         exclusions=exclusions,
         removals=removals,
         released=last_release,
@@ -191,7 +193,7 @@ def _select(
     if record.as_released:
         return kept, {"problem": None}
     selected = np.zeros(len(ears), bool)
-    columns = ["ear_id", "split", "folder", "photo", "height", "width", "ratio", "was_final"]
+    columns = ["ear_id", "split", "folder", "photo", "height", "width", "ratio", "yaw", "was_final"]
     usable = ears.loc[kept, columns]
     if (is_joined := ears.same_as[kept].notna()).any():
         usable["folder"] = usable.folder.mask(is_joined, ears.same_as[kept].astype("str"))

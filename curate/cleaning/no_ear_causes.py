@@ -21,6 +21,13 @@ _CROPS = "like_crops"
 _NO_HEAD = "no_head"
 _NO_EAR = "no_ear"
 
+_SHORT_WORDS = {
+    _UNREAD: "not read",
+    _HIDDEN: "a face, but no ear",
+    _CROPS: "like ear crops",
+    _NO_HEAD: "no head found",
+    _NO_EAR: "no ear found",
+}
 _ADVICE = {
     _UNREAD: "could not be read; images.parquet has each one's status",
     _HIDDEN: "show a face but no clear ear; hair or the view may hide it, or they are on their side or upside down",
@@ -31,6 +38,7 @@ _ADVICE = {
     "mask": "have only ears under --min-mask",
     "ratio": "have only ears outside --min-ratio and --max-ratio; they may be stretched, or all frontal",
     "quality": "have only ears under --min-quality",
+    "yaw": "have only ears under --min-yaw",
     "owner": "have ears only on another head than the main one; --no-ownership keeps those",
     "duplicate": "are copies of other photos",
     "conflict": "are also under another subject or split",
@@ -38,7 +46,18 @@ _ADVICE = {
 
 
 def count_causes(ears: pd.DataFrame, photos: pd.DataFrame) -> dict[str, int]:
-    """Return the number of photos without a kept ear by cause, commonest first.
+    """Return the number of photos without a kept ear by cause, commonest first."""
+    counts = causes_of_photos(ears, photos).value_counts(sort=False)
+    return counts[counts > 0].sort_values(ascending=False, kind="stable").to_dict()
+
+
+def in_words(cause: str) -> str:
+    """Return a few words for a cause, for the report's table of subjects."""
+    return _SHORT_WORDS.get(cause, cause)
+
+
+def causes_of_photos(ears: pd.DataFrame, photos: pd.DataFrame) -> pd.Series:
+    """Return why each photo has no kept ear; null if it has one or is excluded.
 
     If a photo has real ears, its cause is the reason of the ear that got furthest through the rules.
     """
@@ -55,8 +74,7 @@ def count_causes(ears: pd.DataFrame, photos: pd.DataFrame) -> dict[str, int]:
         _NO_EAR: np.ones(len(photos), bool),
     }
     first_that_applies = np.select(list(causes.values()), range(len(causes)))
-    counts = pd.Series(np.bincount(first_that_applies[has_no_kept_ear], minlength=len(causes)), list(causes))
-    return counts[counts > 0].sort_values(ascending=False, kind="stable").to_dict()
+    return pd.Series(pd.Categorical.from_codes(np.where(has_no_kept_ear, first_that_applies, -1), list(causes)))
 
 
 def explanations(record: DecidedRecord) -> list[str]:

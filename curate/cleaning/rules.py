@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from curate.cleaning.duplicates.groups import worse_copies
+from curate.cleaning.duplicates.groups import RANKING_COLUMNS, worse_copies
 from curate.cleaning.evidence import Evidence
 from curate.cleaning.identity import ear_scores
 
@@ -43,6 +43,10 @@ def has_low_quality(evidence: Evidence) -> np.ndarray:
     return (evidence.ears.quality < evidence.rules.min_quality).to_numpy()
 
 
+def is_too_frontal(evidence: Evidence) -> np.ndarray:
+    return (evidence.ears.yaw < evidence.rules.min_yaw).to_numpy()
+
+
 def is_on_another_head(evidence: Evidence) -> np.ndarray:
     return evidence.ownership.is_on_another_head
 
@@ -59,11 +63,17 @@ def is_in_a_worse_copy(evidence: Evidence) -> np.ndarray:
     photo, photo_count = evidence.ears.photo.to_numpy(), len(evidence.photos)
     if not evidence.rules.duplicates or evidence.photos.copy_group.isna().all():
         return np.zeros(len(photo), bool)
-    earlier = (has_low_ear_score, is_too_small, has_too_little_mask, has_unlikely_ratio, has_low_quality)
+    earlier = (
+        has_low_ear_score,
+        is_too_small,
+        has_too_little_mask,
+        has_unlikely_ratio,
+        has_low_quality,
+        is_too_frontal,
+    )
     is_unusable = np.logical_or.reduce([fails(evidence) for fails in (*earlier, is_on_another_head)])
-    usable_ears = np.bincount(photo[~is_unusable], minlength=photo_count)
     has_released_ear = np.bincount(photo[evidence.released.is_released], minlength=photo_count) > 0
-    is_worse = worse_copies(evidence.photos, usable_ears, has_released_ear)
+    is_worse = worse_copies(evidence.photos, evidence.ears.loc[~is_unusable, RANKING_COLUMNS], has_released_ear)
     return is_worse[photo] & ~evidence.released.passed_duplicates
 
 
@@ -123,6 +133,7 @@ RULES = (
     Rule("mask", has_too_little_mask),
     Rule("ratio", has_unlikely_ratio),
     Rule("quality", has_low_quality),
+    Rule("yaw", is_too_frontal),
     Rule("owner", is_on_another_head),
     Rule("other_split", is_released_in_another_split, yields_to_a_reviewer=False, applies_to_a_rebuild=True),
     Rule("duplicate", is_in_a_worse_copy),

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from curate.curation.seeded import seeded_hashes
+from curate.inference.quality import YAW_BANDS
 from curate.runs.record import Selection
 from curate.runs.released import Place, Released
 from curate.runs.settings import Rules
@@ -74,8 +75,8 @@ def select(
 ) -> tuple[np.ndarray, Selection]:
     """Return which of these kept ears are in the final release, and a record of the choice.
 
-    `ears` has `ear_id`, `split`, `folder` (the subject), `photo`, `height`, `width`, `ratio` (height / width) and
-    `was_final` (whether the last final release holds the ear). `attributes` has a row for each subject.
+    `ears` has `ear_id`, `split`, `folder` (the subject), `photo`, `height`, `width`, `ratio` (height / width),
+    `yaw` and `was_final` (whether the last final release holds the ear). `attributes` has a row for each subject.
     """
     earlier = earlier or LastRelease(pd.DataFrame({"split": [], "folder": [], "ears": []}), rules)
     selected, record = np.zeros(len(ears), bool), Selection(problem=None)
@@ -221,7 +222,8 @@ class _SplitSelection:
         """Return which of the split's ears are chosen.
 
         A subject with more ears than their quota gives their released ears first, then one ear from each of enough
-        photos to reach the minimum, then others in the order of a seeded hash.
+        photos to reach the minimum, then others in the order of a seeded hash. With `spread_views`, the bands of yaw
+        take turns in that order.
         """
         quotas = self._ear_quotas()
         is_chosen = self._ears.folder.isin(quotas.index).to_numpy().copy()
@@ -229,6 +231,9 @@ class _SplitSelection:
         ears = self._ears.iloc[rows_over_quota].set_axis(rows_over_quota)
         ears = ears.assign(seeded_hash=seeded_hashes(ears.ear_id, self._rules.seed))
         ears = ears.sort_values("seeded_hash", kind="stable")
+        if self._rules.spread_views:
+            turn = ears.groupby([ears.folder, np.digitize(ears.yaw, YAW_BANDS[1:-1])]).cumcount()
+            ears = ears.take(np.argsort(turn.to_numpy(), kind="stable"))
         is_first_of_photo = ~ears.photo.duplicated()
         photos_so_far = is_first_of_photo.groupby(ears.folder).cumsum()
         ears["is_needed"] = is_first_of_photo & (photos_so_far <= self._limits.min_photos)

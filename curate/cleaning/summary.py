@@ -31,7 +31,7 @@ def summary(record: DecidedRecord, run: str) -> str:
     rows = [
         ("photos", funnel["photos"]),
         *((_not_read_label(funnel, status), count) for status, count in funnel["unreadable"].items()),
-        ("  with an ear", funnel["photos_with_an_ear"]),
+        ("  with a kept ear", funnel["photos_with_a_kept_ear"]),
         ("ears detected", funnel["ears"]),
         *((f"  dropped: {reason} ({REASONS[reason]})", count) for reason, count in funnel["dropped"].items() if count),
         ("kept", funnel["kept"]),
@@ -97,6 +97,11 @@ def warnings(record: DecidedRecord) -> list[str]:
         shown = [f"{line!r}" + (f" (did you mean {nearest[line]}?)" if nearest.get(line) else "") for line in unknown]
         lines_name = counted(len(unknown), "line of the exclusion list names", "lines of the exclusion list name")
         found.append(f"{lines_name} nothing in this run: {', '.join(shown[:_MAX_NAMES_SHOWN])}.")
+    if count := record.funnel.get("unfit_face_boxes", 0):
+        found.append(
+            f"The source's face box is on no face in {counted(count, 'photo')}, and is not used there. "
+            "Were the photos resized or cut after the boxes were made?"
+        )
     if record.embedder is None:
         found.append(
             "This run has no quality or identity_score yet; curate build --filter-only adds them from its crops."

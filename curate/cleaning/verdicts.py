@@ -16,7 +16,7 @@ BORDERLINE_EAR_SCORE = 0.15  # so does an ear whose score is within this of its 
 _EAR_SCORE_WITHOUT_DOUBT = 0.2  # the distance from the threshold at which the score leaves no doubt
 _DOUBT_OF_A_MARKED_EAR = 0.9
 _MAX_ORDINARY_DOUBT = 0.99  # 1 is kept for the ears of the test split that may be someone else's
-_RULES_ON_OTHER_MEASURES = ("size", "mask", "ratio", "quality")  # an ear that fails one is dropped whatever its score
+_RULES_ON_OTHER_MEASURES = ("size", "mask", "ratio", "quality", "yaw")  # they drop an ear whatever its score
 
 Failures = dict[str, np.ndarray]  # by reason: whether each ear fails that rule
 

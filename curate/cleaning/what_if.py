@@ -21,6 +21,7 @@ _VALUES_TO_TRY: dict[str, tuple[float | bool, ...]] = {
     "min_ratio": (0,),
     "max_ratio": (2.5, 100),
     "min_quality": (0, 0.2, 0.4),
+    "min_yaw": (0, 30, 60),
     "ownership": (False, True),
     "duplicates": (False, True),
 }

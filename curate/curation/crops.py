@@ -29,9 +29,5 @@ def bare(crop: np.ndarray, height: int, width: int) -> np.ndarray:
     return crop[pad : pad + height, pad : pad + width]
 
 
-def to_png(pixels: np.ndarray) -> bytes:
-    return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
-
-
 def from_png(data: bytes) -> np.ndarray:
     return cv2.cvtColor(np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)), cv2.COLOR_BGR2RGB)

@@ -11,6 +11,7 @@ from curate.files.spreadsheet import read_sheet
 FILE = "metadata.csv"
 MEASURES = ["x", "y", "height", "width", *ALIGNMENT]
 UNKNOWN = "unknown"
+SESSION_PREFIX = "session:"  # so that no loader takes a session for a number or a date
 _HEADER_BYTES = 4096
 
 
@@ -25,7 +26,7 @@ def with_metadata(crops: pd.DataFrame) -> pd.DataFrame:
         return crops
     known = pd.concat(map(_read, files)).drop_duplicates("ear_id").set_index("ear_id")
     known = known.reindex([Path(path).stem for path in crops.file]).set_axis(crops.index)
-    filled = {name: crops[name].fillna(known[name]) for name in ("side", "gender", "ethnicity")}
+    filled = {name: crops[name].fillna(known[name]) for name in ("side", "gender", "ethnicity", "session")}
     return crops.assign(**filled, subject=crops.subject.map(unquote), photo=known.photo.fillna(crops.photo)).join(
         known[[*MEASURES, "aligner", "is_upright"]]
     )
@@ -41,7 +42,7 @@ def _is_ours(path: Path) -> bool:
 
 def _read(path: Path) -> pd.DataFrame:
     sheet = read_sheet(path, str(path), [("ear_id", "side", "photo", "aligner", "aligned", *MEASURES)])
-    texts = {name: sheet.text(name) for name in ("ear_id", "photo", "gender", "ethnicity") if name in sheet}
+    texts = {name: sheet.text(name) for name in ("ear_id", "photo", "gender", "ethnicity", "session") if name in sheet}
     return (
         pd.DataFrame(texts | {name: sheet.numbers(name) for name in MEASURES})
         .assign(
@@ -49,6 +50,8 @@ def _read(path: Path) -> pd.DataFrame:
             aligner=sheet.text("aligner").str.removeprefix("sha256:"),
             is_upright=sheet.text("aligned").str.lower().isin(["true", "1"]),
         )
-        .reindex(columns=["ear_id", "photo", "gender", "ethnicity", "side", "aligner", "is_upright", *MEASURES])
-        .replace({"gender": {UNKNOWN: None}, "ethnicity": {UNKNOWN: None}})
+        .reindex(
+            columns=["ear_id", "photo", "gender", "ethnicity", "session", "side", "aligner", "is_upright", *MEASURES]
+        )
+        .replace({name: {UNKNOWN: None} for name in ("gender", "ethnicity", "session")})
     )

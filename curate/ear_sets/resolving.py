@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 Split = Literal["train", "val", "test", "all"]
 _EAR_COLUMNS = [
     *("ear_id", "shard", "photo", "split", "folder", "same_as", "file_img"),
-    *("side", "x", "y", "height", "width", "quality", *ALIGNMENT),
+    *("side", "x", "y", "height", "width", "quality", "yaw", "session", *ALIGNMENT),
 ]
 _NAMED = re.compile(r"([^\W_][\w .+()-]*)=(.+)", re.DOTALL)
 _PUBLIC_FACE_SETS = ("lfw", "cfp", "celeba")
@@ -153,7 +153,6 @@ def _of_run(name: str, where: str, split: Split, final: bool) -> EarSet:
         content_hash=photos.content_hash,
         ethnicity=ears.folder.map(run.attributes().get("ethnicity", {})),
         role=None,
-        session=None,
         box=None,
     )
     public_names = public_sets(name, (record.root or "").rpartition("/")[2])

@@ -42,7 +42,16 @@ from curate.version import __version__
 
 log = logging.getLogger(__name__)
 
-_MEASURING_OPTIONS = {"search_size", "limit", "subject_pattern", "detector", "ear_classifier", "side", "aligner"}
+_MEASURING_OPTIONS = {
+    "search_size",
+    "frames_per_second",
+    "limit",
+    "subject_pattern",
+    "detector",
+    "ear_classifier",
+    "side",
+    "aligner",
+}
 
 
 def build(settings: BuildSettings) -> dict[str, Any]:
@@ -135,6 +144,9 @@ def _build_whole(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -
     if plan.release and not settings.limit:
         rebuilding.check(run, plan.release, decided, plan.settings.accept_missing)
     source_changes.check_access(run, plan.source)
+    if sum((unread := decided.funnel["unreadable"]).values()) == decided.funnel["photos"]:
+        counts = ", ".join(f"{count:,} {status}" for status, count in unread.items())
+        raise plan.source.without_a_photo(f"none of its files could be read ({counts}); docs/data.md lists the formats")
     return decided
 
 
@@ -149,7 +161,7 @@ def _photos(plan: Plan, tables: VGGFace2Tables) -> Iterator[PhotoFile]:
     if first is None and release:
         raise release.none_in(source.root)
     if first is None:
-        raise InputError(f"no photos in {source.root}; it should hold a folder of photos per person")
+        raise source.without_a_photo("it should hold a folder of photos per person")
     return itertools.chain([first], files)
 
 
@@ -184,6 +196,7 @@ def _job(run: Run, record: RunRecord, models: ModelChoice, settings: BuildSettin
         embedder=shipped_digest(),
         boxes=_boxes(record),
         search_sizes=record.search_sizes,
+        frames_per_second=record.frames_per_second,
         device=settings.device,
         runtime=settings.runtime,
     )
@@ -198,7 +211,7 @@ def _boxes(record: RunRecord) -> Boxes:
 def _measure(run: Run, plan: Plan, photos: Iterator[PhotoFile], workers: Workers) -> measuring.MeasuringResult:
     """Measure the shards that are not done, and add any embeddings that the others lack."""
     done = measuring.DoneShards(run, plan.record.erased_shards, plan.removals.covers)
-    with BuildProgress(plan.photos_to_do, plan.photos_measured_before) as progress:
+    with BuildProgress(plan.photos_to_do, plan.photos_measured_before, plan.clips) as progress:
         outcome = measuring.measure(workers, cut_shards(photos, workers.job), done, progress)
     missing_embeddings.embed_missing(workers, outcome.reused)
     return outcome

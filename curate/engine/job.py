@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from curate.errors import InputError
+from curate.files.video import is_video
 from curate.inference.models import Boxes, ModelChoice
 from curate.sources.photos import PhotoFile
 
@@ -31,6 +32,7 @@ class Job:
     embedder: str  # its digest, which is not part of a shard's name, since a new embedder needs only the crops
     boxes: Boxes
     search_sizes: tuple[int, ...]  # empty for the detector's own
+    frames_per_second: float
     device: str
     runtime: str
 
@@ -58,6 +60,10 @@ def cut_shards(files: Iterable[PhotoFile], job: Job) -> Iterator[Shard]:
     size = 0
     try:
         for file in files:
+            if is_video(file.path):  # it is as much work as many photos
+                yield from [_shard(own, job) for own in (batch, [file]) if own]
+                batch, size = [], 0
+                continue
             batch.append(file)
             size += file.size
             at_boundary = len(batch) >= _MIN_SHARD_PHOTOS and _may_end_a_shard(file)
@@ -78,9 +84,11 @@ def _may_end_a_shard(file: PhotoFile) -> bool:
 
 def _shard(files: list[PhotoFile], job: Job) -> Shard:
     released = [(file.path, file.released) for file in files if file.released]
-    method = (MEASURE_VERSION, job.weights, job.graphs, job.boxes, job.search_sizes)
+    method: tuple[object, ...] = (MEASURE_VERSION, job.weights, job.graphs, job.boxes, job.search_sizes)
+    if is_video(files[0].path):
+        method += (job.frames_per_second,)
     key = _digest([method, files[0].path, files[0].place, released])
-    state = _digest([(file.path, file.place, file.size, file.stamp) for file in files])
+    state = _digest([(file.path, file.place, file.size, file.stamp, file.session) for file in files])
     return Shard(key, f"{key}-{state}", tuple(files))
 
 

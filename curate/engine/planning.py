@@ -24,6 +24,7 @@ from curate.errors import CurateError, InputError
 from curate.files import outputs
 from curate.files.location import Location, printable
 from curate.files.spreadsheet import ColumnNames
+from curate.files.video import VIDEO_SUFFIXES
 from curate.inference.models import ModelChoice
 from curate.inference.quality import shipped_digest
 from curate.nets import detectron
@@ -57,6 +58,7 @@ class Plan:
     removals: Removals  # as far as the catalogue of the earlier builds shows
     attributes: pd.DataFrame  # to add to those that the run has
     surveyed_files: int | None  # how many of the source's photos are regular files, if that is known yet
+    clips: int  # how many of those are videos
 
     @property
     def photos_to_do(self) -> int | None:
@@ -104,7 +106,8 @@ def plan_build(run: Run, settings: BuildSettings, to_exclude: Sequence[str]) -> 
         _name_unused_tables(source, settings)
     attributes.check_known(run, described, settings.balance)
     files = int((survey.photos.bytes[: settings.limit] >= 0).sum()) if survey else None
-    return Plan(settings, earlier, record, has_tables, source, release, exclusions, removals, described, files)
+    clips = int(survey.photos.path.str.lower().str.endswith(VIDEO_SUFFIXES).sum()) if survey else 0
+    return Plan(settings, earlier, record, has_tables, source, release, exclusions, removals, described, files, clips)
 
 
 def _column_options(earlier: RunRecord | None, settings: BuildSettings) -> tuple[str, ...]:
@@ -212,6 +215,7 @@ def _new_record(earlier: RunRecord | None, settings: BuildSettings, source: Sour
         annotations=[hashlib.sha256(path.read_bytes()).hexdigest() for path in settings.annotations],
         rules=settings.rules,
         search_sizes=settings.search_sizes,
+        frames_per_second=settings.frames_per_second,
         model_folders=asdict(models),
         weights=weights,
         graphs=graphs,

@@ -26,6 +26,7 @@ def remembered(settings: BuildSettings, record: RunRecord | None) -> BuildSettin
     baseline["subject_pattern"] = record.subject_pattern
     if not settings.reset_rules:
         baseline |= record.rules.model_dump() | {"search_size": record.search_sizes} | (record.model_folders or {})
+        baseline["frames_per_second"] = record.frames_per_second
     if not (settings.root or settings.filter_only) and _is_still_at_its_root(settings, record):
         given["root"] = record.root
     result = validate(BuildSettings, baseline | given)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from curate.cleaning.settings import SearchSize
 from curate.options import Settings
-from curate.runs.settings import Rules
+from curate.runs.settings import FRAMES_PER_SECOND, Rules
 from curate.sources import MANIFEST_SUFFIXES
 from curate.sources.column_option import ColumnOption
 
@@ -39,6 +39,8 @@ class _Inputs(ColumnOption):
     """A folder, archive, manifest CSV or fsspec URL (default: $CURATE_DATA/SOURCE, else data/SOURCE)."""
     subject_pattern: str | None = Field(None, min_length=1)
     """A regular expression whose first group finds the subject in a photo's file name."""
+    frames_per_second: float = Field(FRAMES_PER_SECOND, gt=0, le=1000)
+    """How many frames of each second of a video are searched. The best few of each clip are stored."""
     attributes: Path | None = None
     """A CSV file with a line per subject, and gender or any other column."""
     out: str | None = None
@@ -84,13 +86,14 @@ class BuildSettings(Rules, _Inputs):
     """Detect, measure and filter the ears in a face dataset. A run keeps its settings until options change them."""
 
     help_groups = {
-        "photos and output": "source root subject_pattern attributes column limit out",
+        "photos and output": "source root subject_pattern frames_per_second attributes column limit out",
         "rules that drop ears": (
-            "min_ear_score min_size min_mask min_ratio max_ratio min_quality ownership duplicates identity exclude "
+            "min_ear_score min_size min_mask min_ratio max_ratio min_quality min_yaw ownership duplicates identity "
+            "exclude"
         ),
         "splits and the final release": (
             "test_share seed min_train_ears min_train_photos train_subjects train_ears min_test_ears "
-            "min_test_photos test_subjects test_ears balance "
+            "min_test_photos test_subjects test_ears spread_views balance "
         ),
         "building a run again": "filter_only reset_rules forget_releases accept_missing",
         "rebuilding a release": "annotations released_run",

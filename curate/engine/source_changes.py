@@ -11,6 +11,7 @@ from curate.engine.settings import BuildSettings
 from curate.errors import CurateError, InputError
 from curate.files.pixels import is_note
 from curate.files.text import counted
+from curate.files.video import VIDEO_SUFFIXES, files_of
 from curate.runs.released import Released
 from curate.runs.run import IMAGES, Run
 from curate.runs.settings import Rules
@@ -29,7 +30,9 @@ def log_subjects(photos: pd.DataFrame, is_whole: bool) -> None:
     subjects = sorted(photos.folder.unique())
     more = ", ..." if len(subjects) > _MAX_NAMES_SHOWN else ""
     names = ", ".join(subjects[:_MAX_NAMES_SHOWN])
-    log.info(f"{counted(len(photos), 'photo')} of {counted(len(subjects), 'subject')}: {names}{more}")
+    clips = int(photos.file_img.str.lower().str.endswith(VIDEO_SUFFIXES).sum()) if "file_img" in photos else 0
+    counts = [counted(count, noun) for count, noun in ((len(photos) - clips, "photo"), (clips, "video")) if count]
+    log.info(f"{' and '.join(counts)} of {counted(len(subjects), 'subject')}: {names}{more}")
     if is_whole and len(subjects) == 1 and len(photos) > 1:
         log.warning("all of them count as one person's; if they are not, give --subject-pattern or a manifest")
 
@@ -38,6 +41,8 @@ def check_photos(run: Run, now: pd.DataFrame, settings: BuildSettings, moved: bo
     """Refuse a source that has lost more than a few photos. Where the root has `moved`, sizes must agree too."""
     before = run.frame(IMAGES, ["path", "folder", "file_img", "bytes", "status", "excluded"])
     before = before[before.file_img != WHOLE_FOLDER]
+    before = before.assign(path=files_of(before.path), file_img=files_of(before.file_img))  # a clip counts once
+    before = before[~before.path.duplicated()]
     before = before.drop([row for row, path in before.path[before.status != "ok"].items() if is_note(path)])
     present = now[now.bytes >= 0]
     old, new = _keys(before, with_size=moved), _keys(present, with_size=moved)

@@ -20,6 +20,7 @@ class EarFacts:
     alignments: dict[str, list[Alignment]]  # by the aligner's digest
     sides: Sequence[str]
     quality: Sequence[float]
+    yaw: Sequence[float]
     hashes: Sequence[str]
 
 
@@ -38,11 +39,13 @@ class FactFinder:
         alignments = {digest: self._alignments(digest, batch) for digest in self.aligners}
         sides = load_side_classifier(self.side_classifier)(batch.crops)[0] if self.classifies_sides else []
         quality: Sequence[float] = ()
+        yaw: Sequence[float] = ()
         if self.aligner_for_quality:
             aligned: list[np.ndarray] = list(map(upright, batch.crops, alignments[self.aligner_for_quality]))
-            quality = load_embedder()(aligned, sides).quality.tolist()
+            embedded = load_embedder()(aligned, sides)
+            quality, yaw = embedded.quality.tolist(), embedded.yaw.tolist()
         hashes = [perceptual_hash(thumbnail(crop)) for crop in batch.crops] if self.hashes else ()
-        return EarFacts(alignments, sides, quality, hashes)
+        return EarFacts(alignments, sides, quality, yaw, hashes)
 
     def _alignments(self, digest: str, batch: EarBatch) -> list[Alignment]:
         """Return the stored alignments if this aligner made them all, and otherwise run it."""

@@ -28,7 +28,7 @@ class EmbeddedSet:
     """A set's readable ears, with every model's embeddings of them."""
 
     ears: EarSet
-    table: pd.DataFrame  # the rows that could be read, in order, with `side`, and `quality` and `hash` where needed
+    table: pd.DataFrame  # the rows that could be read, in order, with `side`, and `quality`, `yaw`, `hash` where needed
     sides_from: str
     embeddings: dict[str, np.ndarray]  # by model, of unit length
     seconds_per_ear: dict[str, float]  # by model, for those that ran here
@@ -93,12 +93,15 @@ def _source_of_sides(ears: EarSet, is_classified: pd.Series) -> str:
 
 
 def _described(ears: EarSet, batch: EarBatch, facts: EarFacts, to_classify: pd.Series) -> pd.DataFrame:
-    """Return the `side`, `quality` and `hash` of each ear of a batch."""
+    """Return the `side`, `quality`, `yaw` and `hash` of each ear of a batch."""
     sides = ears.table.side[batch.rows].astype("str")
     if facts.sides:
         sides = sides.where(~to_classify[batch.rows], facts.sides)
-    quality = ears.table.quality[batch.rows] if ears.has_stored_quality else facts.quality or np.nan
-    return sides.to_frame().assign(quality=quality, hash=facts.hashes or None)
+    if ears.has_stored_quality:
+        quality, yaw = ears.table.quality[batch.rows], ears.table.yaw[batch.rows]
+    else:
+        quality, yaw = facts.quality or np.nan, facts.yaw or np.nan
+    return sides.to_frame().assign(quality=quality, yaw=yaw, hash=facts.hashes or None)
 
 
 def as_rows(found: object, count: int, model: str) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from curate.curation.columns import SIDES
@@ -13,7 +14,7 @@ from curate.ear_sets import resolving
 from curate.ear_sets.ear_set import Crop, EarSet
 from curate.errors import InputError
 from curate.evaluation.folds import Lists
-from curate.files import pixels
+from curate.files import pixels, video
 from curate.files.names import positions
 from curate.files.spreadsheet import read_sheet
 from curate.releases import protocol
@@ -41,7 +42,8 @@ def open_release(name: str, release: ReleaseFolder, roots: Sequence[str], final:
         path=lambda ears: ears.folder + "/" + ears.file_img + "#" + ears.ear_id,
         photo=lambda ears: ears.run + "/" + ears.folder + "/" + ears.file_img,
         picture=lambda ears: ears.photo,
-        **dict.fromkeys(["gender", "ethnicity", "role", "session"]),
+        session=lambda ears: ears.session.replace("", None),
+        **dict.fromkeys(["gender", "ethnicity", "role"]),
     )
     for run, listed in table.groupby("run"):
         waiting = ListedEars(listed)
@@ -107,24 +109,34 @@ def _cut(sources: dict[str, Source], ears: EarSet) -> Iterator[Crop]:
         release, source, found = ListedEars(listed), sources[name], set()
         for file, own in release.find(_outside_training(source)):
             found |= set(own.index)
-            yield from _of_photo(source, file, own, ears.failures)
+            yield from _of_file(source, file, own, ears.failures)
             if len(found) == len(listed):
                 break
         ears.failures.update(dict.fromkeys(listed.index.difference(list(found)), "missing"))
 
 
-def _of_photo(source: Source, file: PhotoFile, ears: pd.DataFrame, failures: dict[int, str]) -> Iterator[Crop]:
-    """Yield the crops of one photo's ears, or record in `failures` why the photo cannot be used."""
+def _of_file(source: Source, file: PhotoFile, ears: pd.DataFrame, failures: dict[int, str]) -> Iterator[Crop]:
+    """Yield the crops of the ears in one photo or clip, or record in `failures` why it cannot be used."""
+    waiting = ears
     try:
-        if not 0 <= file.size <= pixels.MAX_BYTES:
-            raise pixels.UnreadableError("unreadable")
-        photo = pixels.decode(
-            source.folder.read(file.path) if file.data is None and source.folder else file.data or b""
-        )
-        if (ears.photo_height.iloc[0], ears.photo_width.iloc[0]) != photo.shape[:2]:
-            raise pixels.UnreadableError("other_size")
+        for name, photo in _pictures(source, file, ears.file_img):
+            own = waiting[waiting.file_img == name]
+            if (own.photo_height.iloc[0], own.photo_width.iloc[0]) != photo.shape[:2]:
+                raise pixels.UnreadableError("other_size")
+            waiting = waiting.drop(own.index)
+            for ear in own.itertuples():
+                yield Crop(ear.Index, cut(photo, (ear.x, ear.y, ear.x2, ear.y2)).copy(), alignment_of(ear), None)
+        failures.update(dict.fromkeys(waiting.index, "missing"))
     except (pixels.UnreadableError, PermissionError) as error:
-        failures.update(dict.fromkeys(ears.index, getattr(error, "status", "unreadable")))
-        return
-    for ear in ears.itertuples():
-        yield Crop(ear.Index, cut(photo, (ear.x, ear.y, ear.x2, ear.y2)).copy(), alignment_of(ear), None)
+        failures.update(dict.fromkeys(waiting.index, getattr(error, "status", "unreadable")))
+
+
+def _pictures(source: Source, file: PhotoFile, names: pd.Series) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the name and the pixels of a photo, or of each of these frames of a clip."""
+    if file.size < 0:
+        raise pixels.UnreadableError("unreadable")
+    with file.open(source.folder) as opened:
+        if video.is_video(file.path):
+            yield from video.named_frames(opened, names.unique())
+        else:
+            yield names.iloc[0], pixels.decode(opened.read(pixels.MAX_BYTES))

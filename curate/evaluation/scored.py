@@ -22,7 +22,7 @@ from curate.evaluation.scoring.pairs import Scores, score_pairs
 from curate.evaluation.scoring.result import Result
 from curate.evaluation.scoring.searches import FNIR, FNIR_THRESHOLD, FPIR, RANK_METRICS, with_ranks
 from curate.evaluation.settings import UNKNOWN
-from curate.inference.quality import QUALITY_BANDS
+from curate.inference.quality import QUALITY_BANDS, YAW_BANDS
 
 ALL_METRICS = (*METRICS, *RANK_METRICS)
 ALL_THRESHOLDS = THRESHOLDS | {FNIR: FNIR_THRESHOLD}  # by their metric
@@ -51,7 +51,7 @@ class _Membership(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """The results of the ears that have one gender, one ethnicity or one band of quality."""
+    """The results of the ears that have one gender, one ethnicity or one band of quality or yaw."""
 
     attribute: str
     value: str
@@ -181,16 +181,17 @@ def _interval(result: Result, name: str) -> bootstrap.Interval | None:
 
 
 def _groups(table: pd.DataFrame) -> Iterator[_Membership]:
-    """Yield the members of each gender, each ethnicity and each band of quality."""
+    """Yield the members of each gender, each ethnicity and each band of quality and of yaw."""
     for attribute in ("gender", "ethnicity"):
         for value in sorted(table[attribute].dropna().unique()):
             yield _Membership(attribute, value, (table[attribute] == value).to_numpy())
     if table.quality.isna().any():
         return
-    bands = np.digitize(table.quality, QUALITY_BANDS[1:-1])
-    for band, (low, high) in enumerate(itertools.pairwise(QUALITY_BANDS)):
-        if (bands == band).any():
-            yield _Membership("quality", f"{low:g} to {high:g}", bands == band)
+    for measure, edges in (("quality", QUALITY_BANDS), ("yaw", YAW_BANDS)):
+        bands = np.digitize(table[measure], edges[1:-1])
+        for band, (low, high) in enumerate(itertools.pairwise(edges)):
+            if (bands == band).any():
+                yield _Membership(measure, f"{low:g} to {high:g}", bands == band)
 
 
 def _group(

@@ -26,18 +26,19 @@ def embedded(ears: EarSet, runtime: Runtime = "onnx") -> Embeddings:
             embeddings.read(ears.run),
             pd.Index(ears.run.frame(EARS, ["ear_id"]).ear_id).get_indexer(ears.table.ear_id),
         )
-        return Embeddings(stored.packed[rows], stored.quality[rows])
+        return stored.take(rows)
     embed = partial(_embed_batch, runtime, ears.aligner == ModelFolder.open(None, "aligner").digest())
     batches = (
         map(embed, ears.batches()) if runtime == "cuda" else on_local_cores(embed, ears.batches(), ears.batch_count)
     )
-    packed, quality = np.zeros((len(ears.table), vectors.WIDTH), np.int8), np.full(len(ears.table), np.nan)
-    for own_rows, found in batches:
-        rows = ears.table.index.get_indexer(own_rows)
-        packed[rows], quality[rows] = vectors.pack(found.embeddings), found.quality
-    if np.isnan(quality).all():
+    of_all = Embeddings.missing(len(ears.table))
+    for rows, found in batches:
+        of_all.fill(
+            ears.table.index.get_indexer(rows), Embeddings(vectors.pack(found.embeddings), found.quality, found.yaw)
+        )
+    if np.isnan(of_all.quality).all():
         raise InputError(f"none of the images of {ears.name} can be read")
-    return Embeddings(packed, quality)
+    return of_all
 
 
 def templates(ears: EarSet, found: Embeddings, label: str = "subject") -> ear_scores.Templates:

@@ -20,12 +20,14 @@ from curate.exports import contents
 from curate.exports.contents import RunPart
 from curate.files.orientation import UPRIGHT, stored_box, stored_mask, stored_size, unapplied_orientation
 from curate.files.text import counted
+from curate.files.video import file_of
 from curate.runs.run import IMAGES
 from curate.sources.photos import Source
 
 log = logging.getLogger(__name__)
 
-_EXTRA_FIELDS = ("ear_id", "subject", "folder", "side", "angle", "score", "quality", "identity_doubtful")
+_FRAMES = "frames"
+_EXTRA_FIELDS = ("ear_id", "subject", "folder", "side", "angle", "score", "quality", "identity_doubtful", "yaw")
 _COLUMNS = [*_EXTRA_FIELDS, "x", "y", "x2", "y2", "split", "photo", "mask"]
 
 
@@ -46,7 +48,8 @@ def write_coco(parts: Sequence[RunPart], out: Path, final: bool) -> int:
     splits = contents.frame(parts, ["split"], final).split
     first_image_ids = list(itertools.accumulate((part.record.funnel["photos"] for part in parts[:-1]), initial=1))
     described = [
-        (part, first_id, _turned_photos(part, final)) for part, first_id in zip(parts, first_image_ids, strict=True)
+        (part, first_id, _turned_photos(part, final, out))
+        for part, first_id in zip(parts, first_image_ids, strict=True)
     ]
     for split in sorted(splits.unique()):
         images = (
@@ -63,14 +66,22 @@ def write_coco(parts: Sequence[RunPart], out: Path, final: bool) -> int:
     return len(splits)
 
 
-def _turned_photos(part: RunPart, final: bool) -> dict[int, _TurnedPhoto]:
-    """Return the part's exported photos that have an EXIF orientation, by row number. It is read from their files."""
+def _turned_photos(part: RunPart, final: bool, out: Path) -> dict[int, _TurnedPhoto]:
+    """Return the part's exported photos that have an EXIF orientation, by row number. It is read from their files.
+
+    The frames of videos have no file of their own, so they are written into `out` as they are read.
+    """
     photos = part.run.rows(IMAGES, part.table(["photo"], final)["photo"].to_numpy(), ["path", "width", "height"])
+    rows, orientations = dict(zip(photos.path, photos.index, strict=True)), {}
     try:
-        files = Source(part.record.source, part.record.root).fetch(photos.path.tolist())
-        orientations = {path: unapplied_orientation(data) for path, data in files}
+        for path, data in Source(part.record.source, part.record.root).fetch(rows):
+            orientations[path] = unapplied_orientation(data)
+            if file_of(path) != path:
+                frame = out / _file_name(part, path, rows[path])
+                frame.parent.mkdir(parents=True, exist_ok=True)
+                frame.write_bytes(data)
     except (InputError, OSError):
-        orientations = {}
+        pass  # the warning below counts the photos that were not reached
     if missing := len(photos) - len(orientations):
         log.warning(
             f"{counted(missing, 'photo')} cannot be read from {part.record.root}; "
@@ -83,13 +94,20 @@ def _turned_photos(part: RunPart, final: bool) -> dict[int, _TurnedPhoto]:
     }
 
 
+def _file_name(part: RunPart, path: str, row: int) -> str:
+    """Return the `file_name` of a photo. That of a frame leads from the export's own folder."""
+    return (
+        posixpath.join(part.name, path) if file_of(path) == path else posixpath.join(_FRAMES, part.name, f"{row}.png")
+    )
+
+
 def _images(
     part: RunPart, split: str, final: bool, first_image_id: int, turned: dict[int, _TurnedPhoto]
 ) -> Iterator[dict[str, Any]]:
     """Yield the COCO image of each photo that has an exported ear in this split."""
     ears = part.table(["split", "photo"], final).to_pandas()
     for photo in part.run.rows(IMAGES, ears.photo[ears.split == split], ["path", "width", "height"]).itertuples():
-        path = posixpath.join(part.name, photo.path)
+        path = _file_name(part, photo.path, photo.Index)
         image = {"id": photo.Index + first_image_id, "file_name": path, "width": photo.width, "height": photo.height}
         if photo.Index in turned:
             width, height = stored_size(*turned[photo.Index])

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from curate.curation.columns import ALIGNMENT
-from curate.curation.crops import to_png
 from curate.curation.geometry import resize
 from curate.curation.seeded import seeded_hashes
 from curate.exports import contents
 from curate.exports.contents import RunPart
+from curate.files.pixels import to_png
 from curate.files.spreadsheet import as_csv
 from curate.inference.quality import QUALITY_BANDS
 from curate.runs.ear_crops import ear_pixels

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from curate.curation.crops import to_png
-from curate.ear_sets.exported import FILE, MEASURES, UNKNOWN
+from curate.ear_sets.exported import FILE, MEASURES, SESSION_PREFIX, UNKNOWN
 from curate.exports.contents import RunPart
+from curate.files.pixels import to_png
 from curate.files.spreadsheet import NOT_READ_AS_TEXT, as_csv, guard
 from curate.runs.ear_crops import ear_pixels
+from curate.runs.schema import VIEW_COLUMNS
 
 _READ_AS_MISSING = r"None|NULL|null|<NA>|NA|N/A|n/a|#N/A|#NA|NaN|nan"
 _UNSAFE_IN_A_PATH = re.compile(r'[\x00-\x1f%/\\:*?"<>|]|^\.|^_(?=_)|[. ]$')  # some loaders skip a folder named __x
@@ -51,6 +52,7 @@ def write_imagefolder(parts: Sequence[RunPart], out: Path, final: bool, aligned:
 def _metadata(part: RunPart, final: bool, classes: str) -> pd.DataFrame:
     """Return the rows of `metadata.csv` for one part's ears."""
     columns = ["subject", "side", "ear_id", "split", "folder", "file_img", "quality", "identity_doubtful", *MEASURES]
+    columns += VIEW_COLUMNS
     ears, described = part.table(columns, final).to_pandas(), part.attributes()
     folders = pd.Series(map(class_name, ears.subject, ears.side, [classes] * len(ears)), dtype="str")
     paths = folders + "/" + ears.ear_id + ".png"
@@ -58,6 +60,7 @@ def _metadata(part: RunPart, final: bool, classes: str) -> pd.DataFrame:
     ears.insert(0, "file_name", paths.where(guard(paths) == paths, "./" + paths))
     for name in ("gender", "ethnicity"):
         ears[name] = ears.folder.map(described.get(name, {})).astype("str").fillna(UNKNOWN)
+    ears["session"] = (SESSION_PREFIX + ears.session).fillna(UNKNOWN)
     ears["photo"] = (f"{part.name}: " if part.name else "") + ears.pop("folder") + "/" + ears.pop("file_img")
     return ears.assign(aligner=f"sha256:{part.record.weights['aligner']}")
 

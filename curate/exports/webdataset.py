@@ -10,10 +10,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from curate.curation.crops import to_png
 from curate.exports import contents
 from curate.exports.contents import RunPart
 from curate.exports.imagefolder import class_name
+from curate.files.pixels import to_png
 from curate.runs.ear_crops import ear_pixels
 from curate.runs.schema import StoredEar
 

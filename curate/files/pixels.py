@@ -28,7 +28,8 @@ _NOTE_SUFFIXES = (
     *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".md", ".html", ".pdf"),
     *(".xls", ".xlsx", ".pts", ".mat", ".npy", ".xmp", ".aae", ".log"),
 )
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # of TIFF and of BigTIFF
+_MAX_TIFF_SAMPLES_PER_PIXEL = 4  # of a picture of `MAX_PIXELS`
 _WHITE_LEVELS = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)  # sensors store these in wider types
 _MAX_WHITE_OF_UNIT_FLOATS = 4  # floats that run from 0 to 1 may overshoot
 _WHITE_PERCENTILE = 99.9  # not the maximum, which may be a hot pixel
@@ -77,6 +78,10 @@ def decode(data: bytes) -> np.ndarray:
     return decode_reduced(data, None)[0]
 
 
+def to_png(pixels: np.ndarray) -> bytes:
+    return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
+
+
 def read_pixels(path: str | Path) -> np.ndarray:
     return decode(Path(path).read_bytes())
 
@@ -121,6 +126,9 @@ def decode_reduced(data: bytes, long_side: int | None) -> tuple[np.ndarray, tupl
     if not data:
         raise UnreadableError("empty")
     try:
+        if data.startswith(_TIFF_SIGNATURES):
+            pixels = _decode_tiff(data)
+            return pixels, (pixels.shape[0], pixels.shape[1])
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=FORMATS) as image:
             width, height = image.size
             if width * height > MAX_PIXELS:
@@ -131,13 +139,10 @@ def decode_reduced(data: bytes, long_side: int | None) -> tuple[np.ndarray, tupl
                 if image.size != (width, height):
                     turned = exif_orientation(image) in _SIDEWAYS_ORIENTATIONS
                     return _upright_rgb(image), (width, height) if turned else (height, width)
-            pixels = _decode_deep_colour(data) if _has_deep_colour(image) else _upright_rgb(image)
+            pixels = _decode_with_opencv(data) if _needs_opencv(image) else _upright_rgb(image)
             return pixels, (pixels.shape[0], pixels.shape[1])
     except UnidentifiedImageError as error:
-        if not data.startswith(_TIFF_SIGNATURES):
-            raise UnreadableError("not_an_image") from error
-        pixels = _decode_unusual_tiff(data)
-        return pixels, (pixels.shape[0], pixels.shape[1])
+        raise UnreadableError("not_an_image") from error
     except Image.DecompressionBombError as error:
         raise UnreadableError("too_large") from error
     except (UnreadableError, MemoryError):
@@ -160,41 +165,57 @@ def _upright_rgb(image: Image.Image) -> np.ndarray:
     `ImageOps.exif_transpose` is not used: it writes the EXIF block again, and so fails on any faulty tag in it.
     """
     image.load()  # this turns a TIFF upright and removes its orientation tag
-    if (orientation := exif_orientation(image)) in _UPRIGHT_TRANSPOSITIONS:
-        image = image.transpose(_UPRIGHT_TRANSPOSITIONS[orientation])
+    image = _turned_upright(image, exif_orientation(image))
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips these instead of scaling them
         image = Image.fromarray(_eight_bit(np.asarray(image)))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
-    """Return whether a colour image has 16 bits per channel.
+def _turned_upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_UPRIGHT_TRANSPOSITIONS[orientation]) if orientation in _UPRIGHT_TRANSPOSITIONS else image
+
+
+def _needs_opencv(image: ImageFile.ImageFile) -> bool:
+    """Return whether an image may have more than 8 bits per colour: a JPEG 2000 one, or a 16-bit PNG or PPM.
 
     Pillow would keep only the top eight bits, which turns a 12-bit sensor's picture black.
     """
-    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "TIFF", "PPM"):
+    if image.format == "JPEG2000":
+        return True
+    if image.mode not in ("RGB", "RGBA") or image.format not in ("PNG", "PPM"):
         return False
     return bool(re.search(r";16|65535", str(image.tile[0].args)))
 
 
-def _decode_unusual_tiff(data: bytes) -> np.ndarray:
-    """Return the pixels of a TIFF that Pillow cannot open, such as one that stores colours as floats."""
-    import tifffile
+def _decode_tiff(data: bytes) -> np.ndarray:
+    """Return the upright 8-bit RGB pixels of a TIFF of any layout and depth. tifffile gives the stored values."""
+    from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile
 
-    try:
-        page = tifffile.TiffFile(io.BytesIO(data)).pages.first
-    except Exception as error:  # on damaged data it raises nearly any type
-        raise UnreadableError("not_an_image") from error
-    if page.imagewidth * page.imagelength > MAX_PIXELS:
+    page = TiffFile(io.BytesIO(data)).pages.first
+    if page.imagewidth * page.imagelength > MAX_PIXELS or page.size > _MAX_TIFF_SAMPLES_PER_PIXEL * MAX_PIXELS:
         raise UnreadableError("too_large")
-    return _decode_deep_colour(data, "not_an_image")
+    _, _, height, width, _ = page.shaped
+    values = page.asarray(squeeze=False, maxworkers=1)[:, 0].transpose(1, 2, 0, 3).reshape(height, width, -1)
+    if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
+        values = (page.colormap.T >> 8).astype(np.uint8)[values[..., 0].astype(int)]  # it has 16 bits
+    elif page.bitspersample < 8:
+        values = values / (2**page.bitspersample - 1)
+    mode = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.CIELAB: "LAB"}.get(page.photometric, "RGB")
+    if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in (COMPRESSION.JPEG, COMPRESSION.OJPEG):
+        mode = "YCbCr"
+    mode = "L" if values.shape[2] < 3 else mode
+    colours = _eight_bit(values[..., : Image.getmodebands(mode)])  # without alpha
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        colours = 255 - colours
+    image = Image.frombytes(mode, (width, height), colours.tobytes())
+    return np.asarray(_turned_upright(image, page.tags.valueof("Orientation", 1)).convert("RGB"))
 
 
-def _decode_deep_colour(data: bytes, failure: str = "truncated") -> np.ndarray:
-    """Return the 8-bit RGB pixels of a deeper image, using OpenCV. `failure` is the status if that fails."""
+def _decode_with_opencv(data: bytes) -> np.ndarray:
+    """Return the 8-bit RGB pixels of an image of any depth."""
     values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
     if values is None:
-        raise UnreadableError(failure)
+        raise UnreadableError("truncated")
     return cv2.cvtColor(_eight_bit(values), cv2.COLOR_GRAY2RGB if values.ndim == 2 else cv2.COLOR_BGR2RGB)
 
 
@@ -204,6 +225,8 @@ def _eight_bit(values: np.ndarray) -> np.ndarray:
     Files do not say how much of their range they use, so white is the lowest usual white level that the values fit
     under.
     """
+    if values.dtype == np.uint8:
+        return values
     floats = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
     brightest = float(np.percentile(floats, _WHITE_PERCENTILE, method="higher"))
     if values.dtype.kind == "f" and brightest <= _MAX_WHITE_OF_UNIT_FLOATS:

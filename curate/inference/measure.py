@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from curate.curation import crops
-from curate.curation.align import Alignment, align, ear_mask
+from curate.curation.align import Alignment, align, ear_mask, upright
 from curate.curation.columns import ALIGNMENT, BOX, HEAD
 from curate.curation.geometry import Box, cut
 from curate.curation.heads import Face, Head, PlacedEar, heads_of
@@ -59,6 +59,13 @@ class MeasuredEar:
     angle: float
     alignment: tuple[float, ...]  # the values of `ALIGNMENT`, in the photo's coordinates
     head: Head | None = None  # None if the detector sees no faces
+
+    def bare_crop(self) -> np.ndarray:
+        x, y, x2, y2 = self.found.box
+        return crops.bare(self.with_margin, y2 - y, x2 - x)
+
+    def aligned_crop(self) -> np.ndarray:
+        return upright(self.bare_crop(), Alignment.from_stored(self.alignment, corner=self.found.box[:2]))
 
     def columns(self) -> dict[str, str | float | None]:
         """Return the ear's measurements under the column names of the stored tables."""
@@ -133,7 +140,7 @@ class Measurer:
                 yield MeasuredPhoto(file, error.status, content_hash(data))
                 continue
             with self.timed("hash"):
-                waiting.append(MeasuredPhoto(file, "ok", content_hash(data), _describe(photo)))
+                waiting.append(MeasuredPhoto(file, "ok", content_hash(data), describe(photo)))
             decoded.append(photo)
             held_pixels += photo.height * photo.width
             if held_pixels > _MAX_BATCH_PIXELS:
@@ -167,12 +174,17 @@ class Measurer:
 
     def _with_ears(self, waiting: Sequence[MeasuredPhoto], decoded: Sequence[Photo]) -> Iterator[MeasuredPhoto]:
         if self.models.boxes == Boxes.RELEASED:
-            yield from map(self._with_released_ears, waiting, decoded)
+            yield from map(self.with_released_ears, waiting, decoded)
             return
-        findings = self.ears(decoded) if self.models.boxes == Boxes.DETECTED else self.whole_images(decoded)
-        yield from (replace(photo, findings=found) for photo, found in zip(waiting, findings, strict=True))
+        yield from (
+            replace(photo, findings=found) for photo, found in zip(waiting, self.findings(decoded), strict=True)
+        )
 
-    def _with_released_ears(self, measured: MeasuredPhoto, photo: Photo) -> MeasuredPhoto:
+    def findings(self, photos: Sequence[Photo]) -> list[Findings]:
+        """Return the detected ears of each photo or, if the images are crops, each image as an ear."""
+        return self.ears(photos) if self.models.boxes == Boxes.DETECTED else self.whole_images(photos)
+
+    def with_released_ears(self, measured: MeasuredPhoto, photo: Photo) -> MeasuredPhoto:
         released = measured.file.released or ()
         if not all(_fits(ear, photo) for ear in released):
             return replace(measured, status="other_size")
@@ -287,7 +299,7 @@ def _crop_around_mask(mask: np.ndarray, photo: Photo) -> np.ndarray:
     return crops.with_margin(photo.pixels, (x, y, x + width, y + height))
 
 
-def _describe(photo: Photo) -> Decoded:
+def describe(photo: Photo) -> Decoded:
     small = thumbnail(photo.preview)
     jpeg = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _THUMBNAIL_JPEG_QUALITY])[1].tobytes()
     return Decoded(photo.height, photo.width, perceptual_hash(small), jpeg)

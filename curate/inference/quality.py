@@ -1,4 +1,4 @@
-"""Each ear's embedding by `shipped-small`, and its quality, which is predicted from the embedding and the pixels."""
+"""Each ear's embedding by `shipped-small`, and its quality and yaw, which are predicted from that and the pixels."""
 
 import hashlib
 import itertools
@@ -22,9 +22,12 @@ from curate.parallel import slices
 
 EMBED_VERSION = 3  # raise it with any change to the code that alters an embedding or a quality; a test compares some
 QUALITY_BANDS = (0, 0.2, 0.4, 0.6, 0.8, 1)
+PROFILE_YAW_DEGREES = 90
+YAW_BANDS = (0, 30, 60, PROFILE_YAW_DEGREES)  # frontal, three-quarter and profile views
 
 _BATCH_SIZE = 256
 _QUALITY_DIGITS = 3
+_HEAD_KINDS = ("quality", "yaw")
 _BLUR_SIGMAS_PIXELS = (1, 2, 4, 8)  # in the recogniser's input
 # Weak features mark a poor ear. Features stronger than this mark a person whom the recogniser was taught.
 _MAX_FEATURE_NORM = 5.3
@@ -44,6 +47,7 @@ class QualityFeatures(NamedTuple):
 class Embedded(NamedTuple):
     embeddings: np.ndarray
     quality: np.ndarray
+    yaw: np.ndarray  # degrees
 
 
 @dataclass(frozen=True)
@@ -92,17 +96,21 @@ def _blur_matrices(length: int, rim: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Embedder:
-    """Takes aligned crops, and returns the embedding and the quality of each."""
+    """Takes aligned crops, and returns the embedding, the quality and the yaw of each."""
 
     feature_extractor: QualityFeatureExtractor
-    head: dict[str, np.ndarray]  # the weights of a `QualityHead`, which is too small to be worth a runtime
+    heads: dict[str, dict[str, np.ndarray]]  # by kind, the weights of a `LogisticHead`; it is too small for a runtime
     digest: str
 
     def __call__(self, aligned: Sequence[np.ndarray], sides: Sequence[str | None] = ()) -> Embedded:
         embeddings, features = self.feature_extractor(aligned, sides)
-        head = self.head
-        logits = (((features - head["mean"]) / head["spread"]) @ head["out.weight"][0] + head["out.bias"]).astype(float)
-        return Embedded(embeddings, vectors.logistic(logits).round(_QUALITY_DIGITS))
+        quality, yaw_share = (_logistic_regression(self.heads[kind], features) for kind in _HEAD_KINDS)
+        return Embedded(embeddings, quality.round(_QUALITY_DIGITS), (PROFILE_YAW_DEGREES * yaw_share).round())
+
+
+def _logistic_regression(head: dict[str, np.ndarray], features: np.ndarray) -> np.ndarray:
+    logits = ((features - head["mean"]) / head["spread"]) @ head["out.weight"][0] + head["out.bias"]
+    return vectors.logistic(logits.astype(float))
 
 
 def _recogniser() -> ModelFolder:
@@ -122,12 +130,12 @@ def load_quality_feature_extractor(runtime: Runtime = "onnx") -> QualityFeatureE
 
 @cache
 def load_embedder(runtime: Runtime = "onnx") -> Embedder:
-    head = load_file(ModelFolder.open(None, "quality").path / WEIGHTS)
-    return Embedder(load_quality_feature_extractor(runtime), head, shipped_digest())
+    heads = {kind: load_file(ModelFolder.open(None, kind).path / WEIGHTS) for kind in _HEAD_KINDS}
+    return Embedder(load_quality_feature_extractor(runtime), heads, shipped_digest())
 
 
 @cache
 def shipped_digest() -> str:
-    """Return a digest of all that an embedding and a quality depend on: both models and `EMBED_VERSION`."""
-    parts = (EMBED_VERSION, _recogniser().digest(), ModelFolder.open(None, "quality").digest())
+    """Return a digest of all that an embedding, a quality and a yaw depend on: the models and `EMBED_VERSION`."""
+    parts = (EMBED_VERSION, _recogniser().digest(), *(ModelFolder.open(None, kind).digest() for kind in _HEAD_KINDS))
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

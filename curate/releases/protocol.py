@@ -48,8 +48,8 @@ class Protocol:
     def draw(cls, ears: pd.DataFrame, seed: int, earlier_folds: Mapping[str, int]) -> Self:
         """Return the protocol for these ears. Subjects in `earlier_folds` keep their folds.
 
-        `ears` has the columns `ear_id`, `subject`, `side` and `photo`. `photo` is any text that identifies the ear's
-        photo.
+        `ears` has the columns `ear_id`, `subject`, `side` and `session`. `session` is any text that identifies the
+        ear's session, or its photo if it has none.
         """
         ears = ears.assign(seeded_hash=seeded_hashes(ears.ear_id, seed)).sort_values(["seeded_hash", "ear_id"])
         ears = ears.groupby("subject").head(_MAX_EARS_PER_SUBJECT).reset_index(drop=True)
@@ -120,14 +120,14 @@ def _pairs(ears: pd.DataFrame, same_side: bool) -> pd.DataFrame:
 
 
 def _genuine_pairs(ears: pd.DataFrame, same_side: bool) -> np.ndarray:
-    """Return the genuine pairs as row numbers of `ears`, with the shape (pairs, 2). No pair is from one photo."""
-    photos = pd.factorize(ears.photo)[0]
+    """Return the genuine pairs as row numbers of `ears`, with the shape (pairs, 2). No pair is from one session."""
+    sessions = pd.factorize(ears.session)[0]
     is_left = (ears.side == "left").to_numpy()
     hashes = ears.seeded_hash.to_numpy()
     by_subject = []
     for rows in ears.groupby("subject").indices.values():
         first, second = (rows[ends] for ends in np.triu_indices(len(rows), 1))  # every pair of the subject's ears
-        is_valid = (photos[first] != photos[second]) & ((is_left[first] == is_left[second]) == same_side)
+        is_valid = (sessions[first] != sessions[second]) & ((is_left[first] == is_left[second]) == same_side)
         if is_valid.any():
             candidates = np.column_stack([first[is_valid], second[is_valid]])
             by_subject.append(_sample_pairs(candidates, hashes, _MAX_GENUINE_PAIRS_PER_SUBJECT))
@@ -165,12 +165,12 @@ def _sample_pairs(pairs: np.ndarray, ear_hashes: np.ndarray, count: int) -> np.n
 def _in_gallery(ears: pd.DataFrame) -> pd.Series:
     """Return whether each ear is in the gallery. The other ears are the probes.
 
-    For each subject, the gallery takes a photo with a right ear, and then one with a left ear if it has none yet. All
-    the ears in these photos go in. So each probe can be matched with an ear of the same side, from another photo.
+    For each subject, the gallery takes a session with a right ear, and then one with a left ear if it has none yet. All
+    the ears of these sessions go in. So each probe can be matched with an ear of the same side, from another session.
     """
     in_gallery = pd.Series(False, ears.index)
     for side in ("right", "left"):
         have_this_side = ears.subject[in_gallery & (ears.side == side)]
         first_ears = ears[(ears.side == side) & ~ears.subject.isin(have_this_side)].drop_duplicates("subject")
-        in_gallery |= ears.photo.isin(first_ears.photo)
+        in_gallery |= ears.session.isin(first_ears.session)
     return in_gallery

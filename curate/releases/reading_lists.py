@@ -16,13 +16,14 @@ from curate.curation.columns import ALIGNMENT, BOX, SIDES
 from curate.errors import InputError
 from curate.files.names import portable_name
 from curate.files.spreadsheet import read_sheet
+from curate.files.video import files_of
 from curate.sources.layouts import split_named
 from curate.sources.photos import PhotoFile
 
 WHY_MISSING = "check --root and --source, and that no spreadsheet has changed names such as 007"
 FLAGS = ["identity_doubtful", "reviewed", "copy_elsewhere"]
 _OPTIONAL_TEXT_COLUMNS = ["same_as", "run", "ear_id"]
-_RECOMPUTED_COLUMNS = [*FLAGS, *_OPTIONAL_TEXT_COLUMNS, "quality"]  # a rebuild computes these columns again
+_RECOMPUTED_COLUMNS = [*FLAGS, *_OPTIONAL_TEXT_COLUMNS, "quality", "yaw"]  # a rebuild computes these columns again
 _BOOLEAN_SPELLINGS = {"true": "true", "false": "false", "1": "true", "0": "false"}
 
 
@@ -35,7 +36,7 @@ class ListedEars:
         # The pairs of folders that the release gives as one person.
         self.joined = ears.loc[ears.same_as.isin(ears.folder.unique()), ["folder", "same_as"]].drop_duplicates()
         self.ears = ears.drop(columns=_RECOMPUTED_COLUMNS)
-        photo_names = [self.ears.folder.map(portable_name), self.ears.file_img.map(portable_name)]
+        photo_names = [self.ears.folder.map(portable_name), files_of(self.ears.file_img).map(portable_name)]
         self._rows_of_unfound_photos = self.ears.groupby(photo_names).indices
         self.photos = len(self._rows_of_unfound_photos)
 
@@ -43,7 +44,7 @@ class ListedEars:
         """Yield each of the `files` that the lists name, with its ears in its field `released`."""
         for file, ears in self.find(files):
             rows = ({name: value for name, value in row.items() if pd.notna(value)} for row in ears.to_dict("records"))
-            yield replace(file, released=tuple(rows))
+            yield replace(file, released=tuple(rows), session=ears.session.iloc[0] or file.session)
 
     def find(self, files: Iterable[PhotoFile]) -> Iterator[tuple[PhotoFile, pd.DataFrame]]:
         """Yield each of the `files` that the lists name together with its ears, and mark that photo as found."""
@@ -108,11 +109,12 @@ def read_list(path: Path) -> pd.DataFrame:
             sheet.refuse(extent, np.abs(ears[end] - ears[start] - ears.pop(extent)) > 1, f"is not {end} - {start}")
     if (ears.mask_per > 1).any():  # the original release may give it as a percentage
         ears["mask_per"] /= 100
-    ears["quality"] = sheet.numbers("quality", required=False) if "quality" in sheet else np.nan
+    for column in ("quality", "yaw"):
+        ears[column] = sheet.numbers(column, required=False) if column in sheet else np.nan
     ears["model_side"] = sheet.choice("side", SIDES).replace("", None)
     for column in FLAGS:
         ears[column] = sheet.choice(column, _BOOLEAN_SPELLINGS) == "true"
-    for column in _OPTIONAL_TEXT_COLUMNS:
+    for column in (*_OPTIONAL_TEXT_COLUMNS, "session"):
         ears[column] = sheet.text(column, required=False) if column in sheet else ""
     ears["split"] = sheet.text("split").str.lower() if "split" in sheet else split_named(path.stem)
     if "split" in sheet:

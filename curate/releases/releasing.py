@@ -119,7 +119,7 @@ def _protocol(parts: Sequence[RunPart], ears: pd.DataFrame) -> Protocol | None:
     if tested.empty:
         return None
     tested = tested[["ear_id", "subject", "side"]].assign(
-        photo=tested.run + "/" + tested.folder + "/" + tested.file_img
+        session=tested.subject + "/" + tested.session.fillna(tested.run + "/" + tested.folder + "/" + tested.file_img)
     )
     return Protocol.draw(tested, parts[0].record.rules.seed, history.earlier_folds(parts))
 

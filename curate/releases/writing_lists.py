@@ -24,12 +24,12 @@ from curate.files.spreadsheet import guard, unguard
 from curate.releases.reading_lists import FLAGS
 from curate.runs.released import Place
 from curate.runs.run import BATCH_ROWS, IMAGES
-from curate.runs.schema import EARS, RELEASE_COLUMNS
+from curate.runs.schema import EARS, RELEASE_COLUMNS, VIEW_COLUMNS
 
 # The columns that describe an ear's photo, each with its name in the run's table of photos.
 _PHOTO_COLUMNS = {"copy_elsewhere": "copy_elsewhere", "photo_width": "width", "photo_height": "height"}
 # The columns whose text comes from the user. `guard` keeps a spreadsheet from running such text as a formula.
-_USER_TEXT_COLUMNS = ("folder", "file_img", "same_as")
+_USER_TEXT_COLUMNS = ("folder", "file_img", "same_as", "session")
 _SORT_COLUMNS = ["run", "folder", "file_img", "num_object", "split"]
 
 
@@ -46,8 +46,13 @@ def released_ears(parts: Sequence[RunPart]) -> pd.DataFrame:
 
 
 def list_columns(parts: Sequence[RunPart]) -> list[str]:
-    """Return the columns of the lists of a release of these parts."""
-    return [*RELEASE_COLUMNS, "run"] if len(parts) > 1 else RELEASE_COLUMNS
+    """Return the columns of the lists of a release of these parts.
+
+    Runs that were built before there was a yaw keep their shorter lists, and so the digests of their versions.
+    """
+    has_yaws = any(part.table(["yaw"]).drop_null().num_rows for part in parts)
+    columns = [name for name in RELEASE_COLUMNS if has_yaws or name not in VIEW_COLUMNS]
+    return [*columns, "run"] if len(parts) > 1 else columns
 
 
 def write_lists(parts: Sequence[RunPart], ears: pd.DataFrame, out: Path) -> list[str]:
@@ -80,6 +85,7 @@ def read_as_written(path: Path) -> pd.DataFrame:
     options = csv.ConvertOptions(column_types=texts | numbers | integers | dict.fromkeys(FLAGS, pa.bool_()))
     table = csv.read_csv(path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=options)
     ears = table.to_pandas(self_destruct=True, split_blocks=True).rename(columns={"side": "model_side"})
+    ears = ears.assign(session=ears.get("session", ""), yaw=ears.get("yaw", np.nan))
     return ears.assign(run=ears.get("run", ""), **{name: unguard(ears[name]) for name in _USER_TEXT_COLUMNS})
 
 
@@ -99,7 +105,7 @@ def _write_csv(ears: pd.DataFrame, rows: np.ndarray, columns: list[str], path: P
         file.write(",".join(columns).encode() + b"\n")
         for start in range(0, len(rows), BATCH_ROWS):
             batch = ears.take(rows[start : start + BATCH_ROWS])[columns].round({"ratio": 4, "mask_per": 4})
-            batch = batch.assign(**{name: guard(batch[name]) for name in _USER_TEXT_COLUMNS})
+            batch = batch.assign(**{name: guard(batch[name]) for name in _USER_TEXT_COLUMNS if name in columns})
             csv.write_csv(
                 pa.Table.from_pandas(batch, preserve_index=False), file, csv.WriteOptions(include_header=False)
             )

@@ -13,7 +13,7 @@ from curate.reports.ear_sheets import dropped_sheets, kept_sheets
 from curate.reports.histograms import charts
 from curate.reports.subject_table import subject_table
 from curate.runs.reasons import REASONS
-from curate.runs.record import DecidedRecord
+from curate.runs.record import DecidedRecord, GenderYield
 from curate.runs.run import REPORT, Run
 
 _MAX_SUBJECT_PAIRS = 30
@@ -40,6 +40,8 @@ class CleaningResults(NamedTuple):
     selection: list[str]  # a sentence for each split of the final release
     warnings: list[str]
     what_if: WhatIf | None
+    yields: dict[str, dict[str, GenderYield]]  # by attribute and value
+    causes: pd.Series  # why each photo has no kept ear, in words
     subject_pairs: pd.DataFrame  # the lines of `same_person.csv`
     min_identity_score: float | None  # None if that rule is off
     held_back_by_answer: Callable[[int], dict[str, list[str]]]  # for one of the lines of `subject_pairs`
@@ -67,7 +69,7 @@ def write_report(
         for line in undecided.itertuples()
     ]
     shown = [row for tile in tiles for row in (tile.row, *tile.others)]
-    subjects = subject_table(ears, photos)
+    subjects = subject_table(ears, photos, findings.causes)
 
     script = pages.source_of("sorting.js")
     page = pages.render(
@@ -79,6 +81,7 @@ def write_report(
         selection=findings.selection,
         warnings=findings.warnings,
         what_if=findings.what_if,
+        yields=findings.yields,
         charts=charts(ears, subjects.kept, record.rules, findings.min_identity_score),
         subjects=subjects,
         sheets=sheets,

@@ -133,6 +133,8 @@ def _measure(reason: str, ears: pd.DataFrame, chosen: pd.Series, rules: Rules) -
             return _Measure("height / width", of("ratio"), nearness=nearness)
         case "quality":
             return _Measure("the quality", of("quality"), ".3f")
+        case "yaw":
+            return _Measure("the yaw in degrees", of("yaw"), ".0f")
         case "identity" if of("identity_score").notna().all():
             return _Measure("the identity score", of("identity_score"), ".1f")
         case "owner" if of("head_lead").notna().all():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from curate.inference.quality import PROFILE_YAW_DEGREES
 from curate.runs.settings import Rules
 
 _BARS = 40
@@ -46,6 +47,9 @@ def charts(
     if ears.quality.notna().any():
         limits = [rules.min_quality] if rules.min_quality else []
         found.append(_histogram("Quality", ears.quality, kept, 0, 1, *limits))
+    if ears.yaw.notna().any():
+        limits = [rules.min_yaw] if rules.min_yaw else []
+        found.append(_histogram("Yaw, degrees", ears.yaw, kept, 0, PROFILE_YAW_DEGREES, *limits))
     if ears.identity_score.notna().any():
         limits = [] if min_identity_score is None else [min_identity_score]
         found.append(_histogram("Identity score", ears.identity_score, kept, -20, 20, *limits))

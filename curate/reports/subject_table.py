@@ -4,8 +4,11 @@ import numpy as np
 import pandas as pd
 
 
-def subject_table(ears: pd.DataFrame, photos: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each subject, also for those without an ear. Excluded photos and subjects are left out."""
+def subject_table(ears: pd.DataFrame, photos: pd.DataFrame, causes: pd.Series) -> pd.DataFrame:
+    """Return a row for each subject, also for those without an ear. Excluded photos and subjects are left out.
+
+    `causes` says, as categories, why each photo has no kept ear.
+    """
     codes, names = pd.factorize(photos.folder, sort=True)
     subject_of_ear, kept = codes[ears.photo], ears.kept.to_numpy()
 
@@ -24,15 +27,12 @@ def subject_table(ears: pd.DataFrame, photos: pd.DataFrame) -> pd.DataFrame:
             "selected": per_subject(ears.selected).astype(int),
         }
     )
-    return table.join(_main_reasons(ears.reason, subject_of_ear, names))[table.photos > 0]
+    return table.join(_main_causes(causes, codes, names))[table.photos > 0]
 
 
-def _main_reasons(reasons: pd.Series, subject_of_ear: np.ndarray, names: pd.Index) -> pd.DataFrame:
-    """Return each subject's most common `reason` for a drop, and how many ears it has `dropped`."""
-    kinds = reasons.cat.categories
-    is_counted = (reasons.notna() & (reasons != "excluded")).to_numpy()
+def _main_causes(causes: pd.Series, subject_of_photo: np.ndarray, names: pd.Index) -> pd.DataFrame:
+    """Return each subject's most common `cause` of a photo without a kept ear, and how many photos it has `lost`."""
+    kinds, is_counted = causes.cat.categories, causes.notna().to_numpy()
     counts = np.zeros((len(names), len(kinds)), int)
-    np.add.at(counts, (subject_of_ear[is_counted], reasons.cat.codes.to_numpy()[is_counted]), 1)
-    dropped = counts.max(axis=1)
-    main_reason = np.where(dropped > 0, kinds[counts.argmax(axis=1)], "")
-    return pd.DataFrame({"reason": main_reason, "dropped": dropped}, names)
+    np.add.at(counts, (subject_of_photo[is_counted], causes.cat.codes.to_numpy()[is_counted]), 1)
+    return pd.DataFrame({"cause": kinds[counts.argmax(axis=1)], "lost": counts.max(axis=1)}, names)

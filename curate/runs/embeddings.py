@@ -6,7 +6,7 @@ Embeddings are biometric data, so they are stored only in the shards, beside the
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -28,10 +28,22 @@ _CROP_COLUMNS = ["crop", "x", "y", "height", "width", "model_side", *ALIGNMENT]
 
 @dataclass(frozen=True)
 class Embeddings:
-    """The embedding and quality of each row of the ears table. An erased ear has zeros, and NaN for its quality."""
+    """The embedding, quality and yaw of each row of the ears table. An erased ear has zeros and NaN."""
 
     packed: np.ndarray  # see `vectors.pack`
     quality: np.ndarray
+    yaw: np.ndarray
+
+    @classmethod
+    def missing(cls, count: int) -> Self:
+        """Return the values of ears that have not been embedded, to be filled in."""
+        return cls(np.zeros((count, vectors.WIDTH), np.int8), np.full(count, np.nan), np.full(count, np.nan))
+
+    def fill(self, rows: np.ndarray, found: "Embeddings") -> None:
+        self.packed[rows], self.quality[rows], self.yaw[rows] = found.packed, found.quality, found.yaw
+
+    def take(self, rows: np.ndarray) -> "Embeddings":
+        return Embeddings(self.packed[rows], self.quality[rows], self.yaw[rows])
 
 
 class _ReadTask(NamedTuple):
@@ -54,15 +66,15 @@ def read(run: Run, map_tasks: MapTasks = map, embedder: Embedder | None = None) 
     def task_for(rows: np.ndarray) -> _ReadTask:
         return _ReadTask(ear_ids.take(rows), names[np.unique(shard_numbers[rows])].tolist())
 
-    packed, quality = np.zeros((len(ears), vectors.WIDTH), np.int8), np.full(len(ears), np.nan)
+    of_all = Embeddings.missing(len(ears))
     results = map_tasks(partial(_read_task, run.url, embedder), map(task_for, rows_by_task))
     for rows, found in zip(rows_by_task, results, strict=True):
-        packed[rows], quality[rows] = found.packed, found.quality
-    return Embeddings(packed, quality)
+        of_all.fill(rows, found)
+    return of_all
 
 
 def _read_task(run_url: str, embedder: Embedder | None, task: _ReadTask) -> Embeddings:
-    run, columns = Run(run_url), ["ear_id", "quality", "embedding"]
+    run, columns = Run(run_url), ["ear_id", "quality", "yaw", "embedding"]
     if embedder:
         tables = (with_embeddings(shards.read(run, name), embedder).select(columns) for name in task.shards)
     else:
@@ -72,7 +84,7 @@ def _read_task(run_url: str, embedder: Embedder | None, task: _ReadTask) -> Embe
     packed = np.zeros((len(found), vectors.WIDTH), np.int8)
     values = b"".join(found["embedding"].drop_null().to_pylist())
     packed[found["embedding"].is_valid().to_numpy()] = np.frombuffer(values, np.int8).reshape(-1, vectors.WIDTH)
-    return Embeddings(packed, found["quality"].to_numpy())
+    return Embeddings(packed, found["quality"].to_numpy(), found["yaw"].to_numpy())
 
 
 def shard_lacks_some(run: Run, name: str, digest: str) -> bool:
@@ -94,6 +106,7 @@ def with_embeddings(shard: pa.Table, embedder: Embedder, decoded: Sequence[np.nd
     found = embedder(aligned, [ear["model_side"] for ear in ears])
     columns = {
         "quality": found.quality,
+        "yaw": found.yaw,
         "embedding": [row.tobytes() for row in vectors.pack(found.embeddings)],
         "embedder": [embedder.digest] * len(found.quality),
     }

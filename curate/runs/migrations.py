@@ -20,9 +20,11 @@ from curate.sources import archives
 
 # A run keeps its rules. These came after format 1, so they are off in it.
 _RULES_OF_FORMAT_1 = {"identity": False, "min_train_photos": 1, "min_test_photos": 1}
+_FIRST_FORMAT_WITH_YAW = 3
+_RULES_BEFORE_YAW = {"spread_views": False}
 # The columns that an earlier format lacks, and what they read as there.
 _LATER_COLUMNS = {
-    **dict.fromkeys(["quality", "identity_score", "failed", "same_as", "faces", *HEAD]),
+    **dict.fromkeys(["quality", "identity_score", "failed", "same_as", "faces", *HEAD, "yaw", "session"]),
     "identity_doubtful": False,
     "released_elsewhere": False,
 }
@@ -30,6 +32,8 @@ _LATER_COLUMNS = {
 
 def upgraded_record(stored: dict[str, Any]) -> dict[str, Any]:
     """Return the content of a `run.json` as today's release reads it."""
+    if stored["format_version"] < _FIRST_FORMAT_WITH_YAW:
+        stored = stored | {"rules": stored["rules"] | _RULES_BEFORE_YAW}
     if stored["format_version"] == 1:
         return stored | {"rules": stored["rules"] | _RULES_OF_FORMAT_1}
     # 0.2.0 gave its version as 0.1.0. Only 0.2.0 recorded the models' folders.

@@ -9,6 +9,7 @@ REASONS = {
     "mask": "mask fills too little of the box",
     "ratio": "too flat or too narrow",
     "quality": "of too little use for recognition",
+    "yaw": "seen too much from the front",
     "owner": "someone else's ear",
     "other_split": "released in another split",
     "duplicate": "a copy of another photo",

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from typing_extensions import TypedDict
 
 from curate.runs.removal import Removal
-from curate.runs.settings import Rules
+from curate.runs.settings import FRAMES_PER_SECOND, Rules
 
 
 class State(StrEnum):
@@ -20,7 +20,7 @@ class State(StrEnum):
 
 
 class GenderYield(TypedDict):
-    """How many ears the photos of one gender gave."""
+    """How many ears the photos of one gender, or of another group of subjects, gave."""
 
     subjects: int
     photos: int
@@ -34,7 +34,7 @@ class Funnel(TypedDict):
 
     photos: int
     unreadable: dict[str, int]  # by status
-    photos_with_an_ear: int
+    photos_with_an_ear: int  # with any detection, kept or not
     ears: int
     dropped: dict[str, int]  # by reason
     kept: int
@@ -53,6 +53,9 @@ class Funnel(TypedDict):
     excluded_photos: NotRequired[int]
     released_but_dropped: NotRequired[dict[str, int]]  # ears of the last release, by reason
     without_a_kept_ear: NotRequired[dict[str, int]]  # photos, by cause
+    # Format 2 lacks the keys below too.
+    photos_with_a_kept_ear: NotRequired[int]
+    unfit_face_boxes: NotRequired[int]  # photos whose box from the source is on no face
 
 
 class Selection(TypedDict):
@@ -131,6 +134,7 @@ class RunRecord(_Record):
 
     rules: Rules
     search_sizes: tuple[int, ...]  # empty for the detector's own
+    frames_per_second: float = FRAMES_PER_SECOND
     model_folders: dict[str, str | None] | None = None  # by option; None in it stands for a shipped model
     weights: dict[str, str]  # digests, by kind of model
     graphs: dict[str, str] | None = None  # digests, by kind of model

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from curate.files.names import loose_name
-from curate.files.pixels import has_photo_suffix
+from curate.files.video import is_photo_or_video
 
 
 class Removal(NamedTuple):
@@ -16,7 +16,7 @@ class Removal(NamedTuple):
     @property
     def loosely(self) -> "Removal":
         """This removal with its names normalised, so that different spellings compare equal."""
-        photo = without_extension(self.photo) if has_photo_suffix(self.photo) else self.photo
+        photo = without_extension(self.photo) if is_photo_or_video(self.photo) else self.photo
         return Removal(loose_name(self.subject), loose_name(photo))
 
 

@@ -23,6 +23,7 @@ PHOTO_MEASURES = pa.schema(
         ("perceptual_hash", pa.string()),
         ("bytes", pa.int64()),
         ("path", pa.string()),
+        ("session", pa.string()),
     ]
 )
 EAR_MEASURES = pa.schema(
@@ -39,7 +40,9 @@ EAR_MEASURES = pa.schema(
     ]
 )
 # What the recogniser computes from a stored crop. `embedder` is the digest of the models that did so.
-EMBEDDED = pa.schema([("quality", pa.float64()), ("embedding", pa.binary()), ("embedder", pa.string())])
+EMBEDDED = pa.schema(
+    [("quality", pa.float64()), ("yaw", pa.float64()), ("embedding", pa.binary()), ("embedder", pa.string())]
+)
 # A row per ear with its photo's measures, and one row without an ear for each photo that has none.
 SHARD = pa.schema(
     [
@@ -79,11 +82,12 @@ VERDICTS = pa.schema(
         ("same_as", pa.string()),
     ]
 )
-FROM_EMBEDDINGS = pa.schema([("quality", pa.float64()), ("identity_score", pa.float64())])
+FROM_EMBEDDINGS = pa.schema([("quality", pa.float64()), ("identity_score", pa.float64()), ("yaw", pa.float64())])
 EARS = pa.schema(
     [
         EAR_MEASURES[0],
         *_PHOTO_NAME,
+        ("session", pa.string()),
         *list(EAR_MEASURES)[1:],
         *FROM_EMBEDDINGS,
         *VERDICTS,
@@ -96,11 +100,13 @@ PAPER_COLUMNS = [
     *("folder", "file_img", "num_object", "score", "y", "x", "y2", "x2"),
     *("height", "width", "ratio", "mask_per", "ear_nonear"),
 ]
+VIEW_COLUMNS = ["yaw", "session"]  # since format 3
 RELEASE_COLUMNS = [
     *PAPER_COLUMNS,
     *("ear_id", "split", "side", "side_score", "angle", *ALIGNMENT),
     *("reviewed", "copy_elsewhere", "photo_width", "photo_height"),
     *("quality", "identity_doubtful", "same_as"),
+    *VIEW_COLUMNS,
 ]
 
 

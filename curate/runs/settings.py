@@ -7,10 +7,11 @@ from pydantic import Field, field_validator, model_validator
 
 from curate.options import Settings
 
+FRAMES_PER_SECOND = 5.0  # of a video; a head that turns round in four seconds then moves by 9° a frame
 # The rules that only the selection of the final release reads.
 SELECTION_FIELDS = {
     *("min_train_ears", "min_train_photos", "train_subjects", "train_ears"),
-    *("min_test_ears", "min_test_photos", "test_subjects", "test_ears", "balance"),
+    *("min_test_ears", "min_test_photos", "test_subjects", "test_ears", "spread_views", "balance"),
 }
 
 
@@ -27,6 +28,8 @@ class Rules(Settings):
     """The maximum height / width of a box."""
     min_quality: float = Field(0, ge=0, le=1)
     """The minimum quality: how useful an ear is for recognition."""
+    min_yaw: float = Field(0, ge=0, le=90)
+    """The minimum yaw in degrees: 0 is a frontal head, and 90 a profile that shows the ear."""
     ownership: bool = True
     """Drop ears that belong to someone other than the photo's subject."""
     duplicates: bool = True
@@ -49,6 +52,8 @@ class Rules(Settings):
     """The most test subjects in the final release, mixed by gender."""
     test_ears: int = Field(150, ge=1)
     """The most ears of each test subject in the final release; 10 unless the source is vggface2."""
+    spread_views: bool = True
+    """Of a subject with more ears than the final release takes, take each view in turn, and not any ears."""
     balance: str = ""
     """An attribute, such as gender, whose values get equally many subjects and ears in the final release; or none."""
     test_share: float = Field(0.1, ge=0, le=1)

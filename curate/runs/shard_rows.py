@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from curate.curation import crops, masks
+from curate.curation import masks
 from curate.files.location import printable
+from curate.files.pixels import to_png
 from curate.inference.measure import MeasuredEar, MeasuredPhoto
 from curate.runs.schema import SHARD
 
@@ -28,6 +29,7 @@ def _photo_columns(photo: MeasuredPhoto) -> dict[str, Any]:
         "folder": file.place.folder,
         "file_img": file.place.file_img,
         "path": printable(file.path),
+        "session": file.session,
         "status": photo.status,
         "detections": len(photo.findings.ears),
         "faces": photo.findings.faces,
@@ -50,5 +52,5 @@ def _ear_columns(ear: MeasuredEar, photo: MeasuredPhoto) -> dict[str, Any]:
         "ear_id": "e" + hashlib.blake2b(name.encode(), digest_size=8).hexdigest(),
         **ear.columns(),
         "mask": None if found.mask is None else masks.encode(found.mask, found.box, decoded.height, decoded.width),
-        "crop": crops.to_png(ear.with_margin),
+        "crop": to_png(ear.with_margin),
     }

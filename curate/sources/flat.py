@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from curate.errors import InputError
-from curate.files.pixels import has_photo_suffix
 from curate.files.text import read_text
+from curate.files.video import is_photo_or_video
 from curate.sources.layouts import SPLIT_WORDS, WHOLE_FOLDER, PhotoName, split_named
 from curate.sources.tree import Tree
 
@@ -39,7 +39,7 @@ class PatternLayout:
             return PhotoName(None, parts[-2], WHOLE_FOLDER)
         subject = self._subject_in(path if self._is_for_paths else parts[-1])
         if not subject or re.search(r"[/\\]", subject):
-            if has_photo_suffix(path):
+            if is_photo_or_video(path):
                 raise InputError(f"--subject-pattern finds no subject in {path}; mend the pattern, or move that away")
             return None
         split = next(filter(None, map(split_named, parts[:-1])), None)

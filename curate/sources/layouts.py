@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from curate.errors import InputError
 from curate.files.location import printable
-from curate.files.pixels import has_photo_suffix
+from curate.files.video import is_photo_or_video
 from curate.sources.tree import Tree
 
 _SPLIT = re.compile(
@@ -75,7 +75,7 @@ class VGGFace2Layout:
             above[-1] = "val"
         has_id = _VGGFACE2_ID.fullmatch(folder)
         in_split = above and split_named(above[-1]) and folder != "bb_landmark"
-        is_photo_in_subfolder = above and (has_photo_suffix(name) or name == WHOLE_FOLDER)
+        is_photo_in_subfolder = above and (is_photo_or_video(name) or name == WHOLE_FOLDER)
         if not (has_id or in_split or is_photo_in_subfolder):
             return None
         if not has_id and name != WHOLE_FOLDER:
@@ -128,7 +128,7 @@ class FolderLayout:
             return None
         parts = parts[len(self.wrappers) :]
         if len(parts) < 2:  # loose photos are one subject's; other loose files are notes about the set
-            return PhotoName(None, self.root_name, parts[0]) if parts and has_photo_suffix(parts[0]) else None
+            return PhotoName(None, self.root_name, parts[0]) if parts and is_photo_or_video(parts[0]) else None
         split = self.splits.get(parts[0])
         if split and len(parts) == 2:
             return None

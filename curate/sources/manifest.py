@@ -33,12 +33,15 @@ class Manifest:
 
     def __init__(self, file: Location, columns: ColumnNames | None = None) -> None:
         self._folder = file.parent
-        sheet, written_paths, subjects, splits, _, self.genders = read_manifest_columns(file, columns or ColumnNames())
+        sheet, written_paths, subjects, splits, sessions, self.genders = read_manifest_columns(
+            file, columns or ColumnNames()
+        )
         if sheet.cells.empty:
             raise InputError(f"{file} lists no photo")
         sheet.refuse("subject", subjects.str.contains(r"[/\\]|^\.\.?$"), "cannot be a folder's name")
         paths = written_paths.map(self._relative_path)
         sheet.refuse("path", paths.duplicated(), "is listed twice")
+        self.sessions = dict(zip(paths[sessions != ""], sessions[sessions != ""], strict=True))  # by path
         names = _photo_names(paths, subjects)
         places = map(PhotoName, (split or None for split in splits), subjects, names)
         self._places = dict(zip(paths, places, strict=True))

@@ -11,8 +11,9 @@ import pandas as pd
 from curate.errors import InputError
 from curate.files.location import Location
 from curate.files.names import loose_name
-from curate.files.pixels import SUFFIXES, has_photo_suffix
+from curate.files.pixels import SUFFIXES
 from curate.files.spreadsheet import ColumnNames, Sheet, read_sheet
+from curate.files.video import is_photo_or_video
 from curate.sources import subject_attributes
 from curate.sources.layouts import SPLIT_WORDS
 
@@ -65,7 +66,7 @@ def _completed(paths: pd.Series, subjects: pd.Series, manifest: Location) -> pd.
                 raise InputError(f"{manifest}: {path} may be {fitting[0]} or {fitting[1]}; write its whole path")
             if fitting:
                 return fitting[0]
-        return path if has_photo_suffix(path) and not own_folders else posixpath.join(subject, path)  # it is missing
+        return path if is_photo_or_video(path) and not own_folders else posixpath.join(subject, path)  # it is missing
 
     is_short = ~(paths.str.contains("/", regex=False) & paths.str.lower().str.endswith(tuple(SUFFIXES)))
     whole = pd.Series(map(completed, paths[is_short], subjects[is_short]), paths.index[is_short], dtype="str")
@@ -88,7 +89,7 @@ def _folder_names(top: Location, folder: str) -> _FolderNames:
             names.folders[loose_name(name)].append(name)
             continue
         names.files.add(name)
-        if has_photo_suffix(name):
+        if is_photo_or_video(name):
             names.photos[loose_name(posixpath.splitext(name)[0])].append(name)
     return names
 

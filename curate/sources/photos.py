@@ -1,19 +1,23 @@
 """The photos of a source, lazily: as references in a folder, or as bytes out of an archive."""
 
+import contextlib
+import io
 import itertools
 import posixpath
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 
 from curate.errors import InputError
+from curate.files import video
 from curate.files.location import Location, printable
 from curate.files.names import portable_name
-from curate.files.pixels import is_litter, is_note
+from curate.files.pixels import UnreadableError, is_litter, is_note, to_png
 from curate.files.spreadsheet import ColumnNames
 from curate.sources import archives, flat, walking
 from curate.sources.layouts import WHOLE_FOLDER, EarlierReading, FolderLayout, Layout, PhotoName, VGGFace2Layout
@@ -22,6 +26,7 @@ from curate.sources.tree import Tree
 from curate.sources.vggface2_tables import VGGFace2Tables
 from curate.sources.walking import File
 
+_RECORD_IO_SUFFIX = ".rec"
 _SURVEY_CHUNK_ROWS = 100_000
 ReleasedEar = dict[str, Any]  # a release's line, by the names of a shard's columns; those it lacks are left out
 
@@ -37,6 +42,11 @@ class PhotoFile:
     data: bytes | None = None  # None: read it from the root
     archive_share: float | None = None  # how much of its archive lies before it
     released: tuple[ReleasedEar, ...] | None = None  # when rebuilding
+    session: str | None = None  # from a manifest or a release
+
+    def open(self, root: Location | None) -> IO[bytes]:
+        """Open the file for reading. `root` is the folder that its path leads from, unless it has its bytes."""
+        return io.BytesIO(self.data or b"") if root is None or self.data is not None else root.open(self.path)
 
     @property
     def split(self) -> str | None:
@@ -64,6 +74,7 @@ class Source:
         columns: ColumnNames | None = None,
     ) -> None:
         self.columns = columns or ColumnNames()
+        self.record_io_file: str | None = None  # one that listing the photos has come across
         self.kind, self._earlier, self._subject_pattern = kind, earlier or EarlierReading(), subject_pattern
         self.root = Location(root) if root and kind != "demo" else None
         self.name = self.root.name if self.root else kind
@@ -110,9 +121,10 @@ class Source:
 
         An archive is read only once, so VGGFace2's own tables are added to `tables` when the pass reaches them.
         """
+        sessions = self._manifest.sessions if self.is_manifest else {}
         for file, place in self._named_files(tables, stamps=True):
             if file.archive_share is None:
-                yield PhotoFile(file.path, place, file.size, file.stamp)
+                yield PhotoFile(file.path, place, file.size, file.stamp, session=sessions.get(file.path))
             else:
                 data = file.read()
                 yield PhotoFile(file.path, place, file.size, str(zlib.crc32(data)), data, file.archive_share)
@@ -127,6 +139,12 @@ class Source:
             parts.append(pd.DataFrame(chunk, columns=list(types)).astype(types))
         return Survey(pd.concat(parts, ignore_index=True), tables)
 
+    def without_a_photo(self, problem: str) -> InputError:
+        """Return the error for a source that gave no photo. `problem` says why, unless the photos are packed."""
+        if self.record_io_file:
+            problem = f"{self.record_io_file} is an MXNet RecordIO set, so unpack it into a folder per person first"
+        return InputError(f"no photos in {self.root}; {problem}")
+
     def unused_tables(self) -> list[str]:
         """Return the paths of the tables that lie beside the subjects' folders, and that nothing here reads."""
         if self.root is None or self.is_manifest or not isinstance(self.layout, FolderLayout):
@@ -138,18 +156,30 @@ class Source:
         ]
 
     def fetch(self, paths: Collection[str]) -> Iterator[tuple[str, bytes]]:
-        """Yield the path and bytes of each of these photos that still exists.
+        """Yield the path and bytes of each of these photos that still exists. A frame of a clip comes as a PNG file.
 
         An archive is read once, and only as far as needed.
         """
+        by_file = defaultdict(list)
+        for path in paths:
+            by_file[video.file_of(path)].append(path)
+        for path, opened in self._opened(by_file):
+            with opened, contextlib.suppress(UnreadableError):
+                if by_file[path] == [path]:
+                    yield path, opened.read()
+                else:
+                    yield from ((name, to_png(pixels)) for name, pixels in video.named_frames(opened, by_file[path]))
+
+    def _opened(self, paths: Collection[str]) -> Iterator[tuple[str, IO[bytes]]]:
+        """Yield each of these files that still exists, opened for reading."""
         wanted = set(paths)
         if folder := self.folder:
             packed = {path for path in wanted if any(map(archives.stem, path.split("/")[:-1]))}
-            yield from ((path, folder.read(path)) for path in wanted - packed if folder.exists(path))
+            yield from ((path, folder.open(path)) for path in wanted - packed if folder.exists(path))
             wanted = packed
         for file in self._files(stamps=False) if wanted else ():
             if (path := printable(file.path)) in wanted:
-                yield path, file.read()
+                yield path, io.BytesIO(file.read())
                 wanted.remove(path)
                 if not wanted:
                     return
@@ -168,6 +198,8 @@ class Source:
             parts = path.split("/")
             if file.archive_share is not None and self._is_left_out_of_archive(path):
                 continue
+            if path.lower().endswith(_RECORD_IO_SUFFIX):
+                self.record_io_file = path
             if tables.is_table(parts[-1]):
                 tables.add(parts[-1], file.read())
             elif not is_note(path) and (place := self._place(parts, file)):

@@ -8,10 +8,11 @@ from pathlib import PurePosixPath
 
 from curate.files.location import Location
 from curate.files.outputs import is_output
-from curate.files.pixels import SUFFIXES, has_photo_suffix, is_litter
+from curate.files.pixels import SUFFIXES, is_litter
+from curate.files.video import VIDEO_SUFFIXES, is_photo_or_video
 
 # A folder of pictures that cannot be read is still somebody's.
-_PICTURE_SUFFIXES = SUFFIXES | {".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
+_PICTURE_SUFFIXES = {*SUFFIXES, *VIDEO_SUFFIXES, ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"}
 _NOTE_NAMES = ("readme", "license", "licence", "copying", "notice")
 _MAX_FOLDER_DEPTH = 32  # a link back up the tree has no end
 Entries = dict[str, bool]  # by name, whether it is a folder
@@ -80,7 +81,7 @@ class Tree:
 
     def loose_photos(self, path: str) -> list[str]:
         """Return the names of the photos that lie directly in `path`."""
-        return list(filter(has_photo_suffix, self.files(path)))
+        return list(filter(is_photo_or_video, self.files(path)))
 
     def picture_folders(self, path: str) -> Iterator[str]:
         """Yield the names of the folders in `path` that have a picture anywhere below them."""

@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 
 from curate.options import Settings
 
-Kind = Literal["detector", "ear-classifier", "side", "aligner", "quality"]
+Kind = Literal["detector", "ear-classifier", "side", "aligner", "quality", "yaw"]
+KINDS_FROM_RUNS = ("quality", "yaw")
 
 
 class TrainingSet(Settings):
@@ -31,6 +32,8 @@ class TrainingSet(Settings):
     """How many of the last subject folders, in name order, are kept out of training and validation."""
     subjects: tuple[str, ...] = ()
     """For a run: the only subjects to learn from (default: all of its train split)."""
+    yaws: dict[str, float] = {}
+    """For the yaw model: the degrees of the photos whose name holds each of these words."""
     per_subject: int | None = Field(None, ge=1)
     """The most photos to take from one folder."""
     side_from: Literal["labels", "name", "position"] = "labels"
@@ -110,6 +113,6 @@ class FitSettings(Settings):
 
     @model_validator(mode="after")
     def _sets_suit_the_kind(self) -> Self:
-        if any((entry.format == "run") != (self.kind == "quality") for entry in self.sets):
-            raise ValueError("the quality model learns from sets of the format run, and no other model does")
+        if any((entry.format == "run") != (self.kind in KINDS_FROM_RUNS) for entry in self.sets):
+            raise ValueError("the models of quality and yaw learn from sets of the format run, and no other model does")
         return self

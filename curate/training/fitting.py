@@ -27,11 +27,11 @@ from curate.training.crop_models.samples import CropSamples
 from curate.training.crop_models.validation import calibrate, score
 from curate.training.detector import compact
 from curate.training.detector.loss import DetectorObjective
-from curate.training.fit_settings import FitSettings
+from curate.training.embedding_heads import HeadObjective, LogisticHead, read_examples
+from curate.training.fit_settings import KINDS_FROM_RUNS, FitSettings
 from curate.training.labelled_sets import HARD_NEGATIVE_SCORE, SplitSet, add_faces_and_hard_negatives, read_labelled
 from curate.training.loop import Draw, Objective, Schedule, train
 from curate.training.model_output import claimed
-from curate.training.quality_model import QualityHead, QualityObjective, read_examples
 
 log = logging.getLogger(__name__)
 
@@ -43,19 +43,19 @@ def fit(settings: FitSettings) -> None:
     if settings.backend == "detectron2":
         detectron.require()
     with claimed(settings.out):
-        if settings.kind == "quality":
-            _fit_quality(settings)
+        if settings.kind in KINDS_FROM_RUNS:
+            _fit_head(settings)
         else:
             _fit_on_photos(settings)
 
 
-def _fit_quality(settings: FitSettings) -> None:
-    examples = read_examples(settings.sets, settings.data)
+def _fit_head(settings: FitSettings) -> None:
+    examples = read_examples(settings.kind, settings.sets, settings.data)
     log.info(f"{counted(len(examples.targets), 'ear')}, {examples.is_held_out.sum():,} of them held out")
     torch.manual_seed(settings.seed)
-    objective = QualityObjective(QualityHead(examples.features))
+    objective = HeadObjective(LogisticHead(examples.features), settings.kind)
     if _train(settings, [examples.targets.tobytes()], objective, examples, examples.held_out_metrics):
-        save_model(objective.net, {"kind": "quality"}, settings.out)
+        save_model(objective.net, {"kind": settings.kind}, settings.out)
 
 
 def _fit_on_photos(settings: FitSettings) -> None:

@@ -4,6 +4,7 @@ import struct
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from PIL import ExifTags, Image
 
 from curate.files.pixels import UnreadableError, decode, decode_reduced
@@ -79,6 +80,38 @@ def test_deep_grey_is_scaled_by_the_range_it_uses(white, dtype):
 def test_twelve_bit_colour_is_not_black(suffix):
     stored = (face()[..., ::-1] * (4095 / 255)).round().astype(np.uint16)
     assert np.array_equal(decode(cv2.imencode(suffix, stored)[1].tobytes()), face())
+
+
+def test_twelve_bit_jpeg_2000_is_not_black():
+    stored = (face()[..., ::-1] * (4095 / 255)).round().astype(np.uint16)
+    data = cv2.imencode(".jp2", stored, [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000])[1].tobytes()
+    assert np.array_equal(decode(data), face())
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("uint8", 255), ("uint16", 65535), ("float32", 1), ("float64", 1)])
+@pytest.mark.parametrize("layout", ["planar", "tiled", "min-is-white"])
+def test_a_tiff_of_any_layout_gives_the_same_picture(layout, dtype, white):
+    picture = face()[..., 1:2].repeat(3, 2) if layout == "min-is-white" else face()
+    values = picture.astype(dtype) * (white // 255) if "int" in dtype else (picture / 255).astype(dtype)
+    stored, options = {
+        "planar": (values.transpose(2, 0, 1), {"photometric": "rgb", "planarconfig": "separate"}),
+        "tiled": (values, {"photometric": "rgb", "tile": (64, 64), "bigtiff": True}),
+        "min-is-white": (white - values[..., 0], {"photometric": "miniswhite"}),
+    }[layout]
+    file = io.BytesIO()
+    tifffile.imwrite(file, stored, **options)
+    assert np.array_equal(decode(file.getvalue()), picture)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA", "CMYK", "YCbCr", "LAB"])
+def test_a_tiff_of_any_colour_model_gives_the_same_picture(mode):
+    image = Image.fromarray(face()).convert(mode)
+    assert np.array_equal(decode(encoded(image, "TIFF", compression="tiff_lzw")), image.convert("RGB"))
+
+
+def test_a_tiff_that_holds_a_jpeg():
+    data = encoded(Image.fromarray(face()).convert("YCbCr"), "TIFF", compression="jpeg", quality=95)
+    assert np.abs(decode(data).astype(int) - face()).mean() < 3
 
 
 def test_a_colour_tiff_of_floats_with_a_highlight():

@@ -10,9 +10,6 @@ from curate.cleaning.duplicates import hash_search
 from curate.files.names import loose_name, positions
 from curate.runs.catalogue import MIN_SHARED_PICTURES
 
-# Differing bits of two hashes. Cutting 1% off each edge rarely changes more; two people of the London Set differ by 34.
-_MAX_SAME_PICTURE_DISTANCE = 28
-
 
 def nearest_photos(photos: pd.DataFrame, remembered: pd.DataFrame) -> np.ndarray:
     """Return, for each of `photos`, the position of the `remembered` photo that shows the same picture, or -1.
@@ -34,7 +31,7 @@ def nearest_photos(photos: pd.DataFrame, remembered: pd.DataFrame) -> np.ndarray
     first, second = np.append(has_namesake, is_close_shot[first]), np.append(namesakes[has_namesake], second)
     pairs = pd.DataFrame({"query": first, "target": second})
     pairs["distance"] = hash_search.distance(words[first], target_words[second])
-    pairs = pairs[pairs.distance <= _MAX_SAME_PICTURE_DISTANCE]
+    pairs = pairs[pairs.distance <= hash_search.MAX_SAME_PICTURE_DISTANCE]
     nearest = pairs.sort_values("distance", kind="stable").drop_duplicates("query")
     found[queries[nearest["query"]]] = targets[nearest.target]
     return found

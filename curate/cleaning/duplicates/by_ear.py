@@ -1,7 +1,8 @@
 """Find the copies that are cropped too differently for a perceptual hash, and add them to a run's copy groups.
 
 Within each subject, ears with very similar embeddings propose pairs of photos, and `shared_ear` confirms them. The work
-is shared among the workers by subject. Last, `wide_shots` splits the groups that only look like copies.
+is shared among the workers by subject. Last, `wide_shots` and `chains` split the groups
+that only look like copies.
 """
 
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from curate.cleaning.duplicates import shared_ear, wide_shots
+from curate.cleaning.duplicates import chains, shared_ear, wide_shots
 from curate.cleaning.duplicates.groups import IndexPairs, copy_columns, picture_numbers
 from curate.curation.columns import BOX
 from curate.curation.components import connected_components
@@ -40,7 +41,7 @@ def add_to_photos(run: Run, embeddings: Embeddings, map_tasks: MapTasks) -> None
     first, second = _copies(run, pd.factorize(photos.folder)[0], pictures, embeddings, map_tasks)
     labels = connected_components(pictures.max() + 1, pictures[first], pictures[second])[pictures]
     joined = np.where(np.bincount(labels)[labels] > 1, labels, -1)
-    groups = wide_shots.split_false_groups(run, joined, embeddings)
+    groups = chains.split_chains(run, wide_shots.split_false_groups(run, joined, embeddings), embeddings)
     if not len(first) and np.array_equal(groups, joined):
         return
     columns = copy_columns(groups, photos.folder, photos.source_split)

@@ -8,27 +8,40 @@ import numpy as np
 import pandas as pd
 
 IndexPairs = tuple[np.ndarray, np.ndarray]  # the two photos of each pair
+RANKING_COLUMNS = ["photo", "angle", "quality", "height"]
+# What makes a copy the best, in order, each with the difference that is too small to count.
+_MERIT_TOLERANCES = {"is_released": 0, "ears": 0, "uprightness": 8, "quality": 0.05, "log_height": 0.05}
 
 
-def worse_copies(photos: pd.DataFrame, usable_ears: np.ndarray, is_released: np.ndarray) -> np.ndarray:
-    """Return which photos have a better copy under the same subject.
-
-    A released copy is best. After that, the copy with more usable ears wins, then more pixels, then more bytes.
-    """
-    copies = photos.loc[
-        photos.copy_group.notna(), ["copy_group", "folder", "file_img", "split", "width", "height", "bytes"]
-    ]
-    preferences = {
-        "is_released": is_released[copies.index],
-        "ears": usable_ears[copies.index],
-        "area": copies.width.astype(float) * copies.height,
-        "bytes": copies.bytes,
-    }
-    is_ascending = dict.fromkeys(preferences, False) | {"file_img": True, "split": True}  # the names break ties
-    ranked = copies.assign(**preferences).sort_values(list(is_ascending), ascending=list(is_ascending.values()))
-    worse = np.zeros(len(photos), bool)
-    worse[ranked.index[ranked.duplicated(["copy_group", "folder"])]] = True
+def worse_copies(photos: pd.DataFrame, usable_ears: pd.DataFrame, is_released: np.ndarray) -> np.ndarray:
+    """Return which photos have a better copy under the same subject. `usable_ears` has `RANKING_COLUMNS`."""
+    copies = photos.loc[photos.copy_group.notna(), ["copy_group", "folder", "file_img", "split"]]
+    copies = with_merits(copies, usable_ears).assign(is_released=is_released[copies.index])
+    worse = photos.copy_group.notna().to_numpy().copy()
+    worse[best_copies(copies, copies.groupby(["copy_group", "folder"]).ngroup())] = False
     return worse
+
+
+def with_merits(photos: pd.DataFrame, ears: pd.DataFrame) -> pd.DataFrame:
+    """Return the photos with what `best_copies` ranks them by. `ears` are their usable ones. Higher is better."""
+    ears = ears[ears.photo.isin(photos.index)]
+    ears = ears.assign(uprightness=-ears.angle.abs(), log_height=np.log(ears.height.astype(float)))
+    by_photo = ears.groupby("photo")
+    merits = by_photo[["uprightness", "quality", "log_height"]].mean().assign(ears=by_photo.size())
+    return photos.join(merits).fillna(dict.fromkeys(merits.columns, 0)).assign(is_released=False)
+
+
+def best_copies(copies: pd.DataFrame, groups: pd.Series) -> pd.Index:
+    """Return the index of the best photo of each group. `copies` comes from `with_merits`.
+
+    Each merit in turn removes the photos that fall clearly short of their group's best. The shortest name wins among
+    the rest, since a copy is often named after its original, and a mirrored copy shows no other sign.
+    """
+    for merit, tolerance in _MERIT_TOLERANCES.items():
+        values = copies[merit].astype(float)
+        copies = copies[values >= values.groupby(groups[copies.index]).transform("max") - tolerance]
+    by_name = copies.assign(length=copies.file_img.str.len()).sort_values(["length", "file_img", "split"])
+    return by_name.index[~groups[by_name.index].duplicated()]
 
 
 def picture_numbers(photos: pd.DataFrame) -> np.ndarray:

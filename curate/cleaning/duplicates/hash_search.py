@@ -21,6 +21,8 @@ from curate.parallel import slices
 
 # Hamming distances between two hashes, in bits of 256.
 MAX_CERTAIN_COPY_DISTANCE = 12  # such a pair is a copy without a look at its thumbnails
+# Cutting 1% off each edge rarely changes more than this; two people of the London Set differ by 34.
+MAX_SAME_PICTURE_DISTANCE = 28
 MAX_DISTANCE_WITHIN_SUBJECT = 64  # such a pair of one subject's photos is a candidate
 MAX_DISTANCE_ACROSS_SUBJECTS = 40  # such a pair of any photos is a candidate
 

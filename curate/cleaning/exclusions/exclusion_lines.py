@@ -20,7 +20,7 @@ import pandas as pd
 
 from curate.errors import InputError
 from curate.files.names import loose_name
-from curate.files.pixels import has_photo_suffix
+from curate.files.video import file_of, is_photo_or_video
 from curate.runs.removal import Removal, without_extension
 from curate.sources.layouts import split_named
 
@@ -78,10 +78,10 @@ class Names:
         return _closest_name(subject, {key: subjects[0] for key, subjects in self._subjects_by_loose_name.items()})
 
     def _index_photos(self, subject: str) -> dict[str, list[int]]:
-        """Return the rows of a subject's photos by loose name, both with and without the extension."""
+        """Return the rows of a subject's photos by loose name, with and without the extension; frames also by clip."""
         index = defaultdict(list)
         for row, name in zip(self._rows[subject], self._files.iloc[self._rows[subject]], strict=True):
-            for form in {loose_name(name), loose_name(without_extension(name))}:
+            for form in {loose_name(name), loose_name(file_of(name)), loose_name(without_extension(name))}:
                 index[form].append(row)
         return index
 
@@ -155,7 +155,7 @@ def _read_cells(cells: list[str], names: Names, line: str, forgiving: bool) -> _
         if as_path:
             removals.append(as_path)
             last_subject = "" if as_path.photo else as_path.subject
-        elif as_photo and (names.has(as_photo) or has_photo_suffix(cell)):
+        elif as_photo and (names.has(as_photo) or is_photo_or_video(cell)):
             if removals and removals[-1] == Removal(last_subject):
                 removals.pop()  # the subject was named only to say whose photo this is
             if names.has(as_photo):

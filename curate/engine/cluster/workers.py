@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
@@ -20,6 +21,21 @@ _MAX_WORKER_DEATHS = 3  # on one task
 class _Submitted(NamedTuple):
     call: bytes  # the function and its task, pickled, since Dask would search a table or a dataclass for futures
     future: Any
+
+
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Keep new processes from importing the user's script, which would run it again if it has no main guard.
+
+    The workers need nothing from it. `multiprocessing` finds it by these two attributes.
+    """
+    script = vars(sys.modules["__main__"])
+    hidden: dict[str, Any] = {name: script[name] for name in ("__file__", "__spec__") if name in script}
+    script.update(dict.fromkeys(hidden))
+    try:
+        yield
+    finally:
+        script.update(hidden)
 
 
 class Workers:
@@ -41,6 +57,7 @@ class Workers:
         if self.client is None:
             from curate.engine.cluster.connecting import connect
 
+            self._stack.enter_context(_main_module_hidden())
             self.client, self.job = self._stack.enter_context(connect(self.settings, self.job, photos))
 
     @property

@@ -11,7 +11,9 @@ import sys
 from collections.abc import Iterator
 
 from curate.engine.job import Job
+from curate.engine.worker_side.files import measure_files
 from curate.engine.worker_side.loaded_models import models_for
+from curate.files.video import is_video
 from curate.inference.measure import MeasuredPhoto, Measurer, content_hash
 from curate.sources.photos import PhotoFile
 
@@ -23,7 +25,7 @@ def measure_apart(job: Job, files: Iterator[tuple[PhotoFile, bytes]]) -> Iterato
     child = None
     try:
         for file, data in files:
-            photo = MeasuredPhoto(file, "crashed", content_hash(data))
+            photos = [MeasuredPhoto(file, "crashed", None if is_video(file.path) else content_hash(data))]
             for _ in range(_MAX_ATTEMPTS):
                 child = child or subprocess.Popen(
                     [sys.executable, "-m", __name__], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -32,13 +34,13 @@ def measure_apart(job: Job, files: Iterator[tuple[PhotoFile, bytes]]) -> Iterato
                 try:
                     pickle.dump((job, file, data), child.stdin)
                     child.stdin.flush()
-                    photo = pickle.load(child.stdout)
+                    photos = pickle.load(child.stdout)
                     break
                 except (EOFError, BrokenPipeError, pickle.UnpicklingError):
                     if child.wait() == 1:  # a Python error is a fault of the program, not of the photo
                         raise RuntimeError(f"measuring {file.path} failed; see the worker's log") from None
                     child = None
-            yield photo
+            yield from photos
     finally:
         if child:
             child.kill()
@@ -52,8 +54,7 @@ def _serve() -> None:
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
             job, file, data = pickle.load(sys.stdin.buffer)
-            (photo,) = Measurer(models_for(job)).photos([(file, data)])
-            pickle.dump(photo, answers)
+            pickle.dump(list(measure_files(job, Measurer(models_for(job)), [(file, data)])), answers)
             answers.flush()
 
 

@@ -4,7 +4,6 @@ import pickle
 import socket
 import time
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -13,10 +12,12 @@ import pyarrow as pa
 
 from curate.engine.job import Job, Shard
 from curate.engine.worker_side import isolation
+from curate.engine.worker_side.files import measure_files, root_of
 from curate.engine.worker_side.loaded_models import embedder_for, models_for
 from curate.errors import CurateError, InputError
 from curate.files.location import Location, printable
 from curate.files.pixels import MAX_BYTES
+from curate.files.video import is_video
 from curate.inference.measure import MeasuredPhoto, Measurer, content_hash
 from curate.inference.quality import shipped_digest
 from curate.nets import detectron
@@ -92,7 +93,8 @@ def measure_shard(job: Job, shard: Shard, earlier: str | None, isolate: bool = F
     start = time.perf_counter()
     measurer, embedder = Measurer(models_for(job)), embedder_for(job)
     seconds = {"load models": time.perf_counter() - start}
-    photos = list(isolation.measure_apart(job, changed_photos()) if isolate else measurer.photos(changed_photos()))
+    files = changed_photos()
+    photos = list(isolation.measure_apart(job, files) if isolate else measure_files(job, measurer, files))
     with measurer.timed("encode"):
         measured = as_table(photos)
     with measurer.timed("embed"):
@@ -124,32 +126,31 @@ def _check_ready(job: Job) -> None:
 
 
 def _in_order(rows: pa.Table, shard: Shard) -> pa.Table:
-    """Return the rows in the order of the shard's files."""
+    """Return the rows in the order of the shard's files. A clip's frames are in order already."""
     position = {printable(file.path): index for index, file in enumerate(shard.files)}
-    return rows.take(np.argsort([position[path] for path in rows["path"].to_pylist()], kind="stable"))
+    return rows.take(np.argsort([position.get(path, 0) for path in rows["path"].to_pylist()], kind="stable"))
 
 
 def _read(job: Job, file: PhotoFile) -> bytes | str:
     """Return a photo's bytes, or its status if it cannot be read.
 
-    Other errors, such as a lost connection, stop the build instead.
+    Other errors, such as a lost connection, stop the build instead. A video in a folder is only opened here.
     """
-    if not 0 <= file.size <= MAX_BYTES:
+    is_streamed = is_video(file.path) and file.data is None
+    if file.size < 0 or (file.size > MAX_BYTES and not is_streamed):
         return "unreadable" if file.size < 0 else "too_large"
     try:
-        return file.data if file.data is not None else _root(job).read(file.path)
+        if is_streamed:
+            return root_of(job).read_part(file.path, 0, 1)
+        return file.data if file.data is not None else root_of(job).read(file.path)
     except PermissionError:
         return "unreadable"
 
 
-@cache
-def _root(job: Job) -> Location:
-    return Location(str(job.root))
-
-
 def _photo_key(file: PhotoFile, data: bytes) -> tuple[str, ...]:
     """Return all that must be unchanged for a photo's earlier rows to be reused."""
-    return printable(file.path), content_hash(data), file.split or "", file.place.folder, file.place.file_img
+    place = file.place
+    return printable(file.path), content_hash(data), file.split or "", place.folder, place.file_img, file.session or ""
 
 
 def _rows_by_photo(run: Run, name: str) -> dict[tuple[str, ...], pa.Table]:
@@ -158,6 +159,6 @@ def _rows_by_photo(run: Run, name: str) -> dict[tuple[str, ...], pa.Table]:
         table = shards.read(run, name)
     except shards.DamagedShardError:
         return {}
-    keys = ["path", "content_hash", "split", "folder", "file_img"]
-    photos = table.select([*keys, "erased"]).to_pandas().fillna({"split": ""})
+    keys = ["path", "content_hash", "split", "folder", "file_img", "session"]
+    photos = table.select([*keys, "erased"]).to_pandas().fillna({"split": "", "session": ""})
     return {key: table.take(rows.index.to_numpy()) for key, rows in photos[~photos.erased].groupby(keys)}

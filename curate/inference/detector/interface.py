@@ -1,5 +1,6 @@
 """What every detector takes and gives."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,8 +22,10 @@ class Photo:
         preview: np.ndarray,
         size: tuple[int, int] | None = None,
         load: Callable[[], np.ndarray] | None = None,
+        max_search_size: float = math.inf,
     ) -> None:
-        self.preview, self._load = preview, load
+        """`max_search_size` limits the long side to which the search of the whole photo goes on."""
+        self.preview, self._load, self.max_search_size = preview, load, max_search_size
         self.height, self.width = size or preview.shape[:2]
 
     @cached_property

@@ -93,7 +93,7 @@ def _spans(length: int, scale: float) -> list[tuple[int, int]]:
 
 def finer_sizes(photo: Photo, first: int) -> list[float]:
     """Return the long sides to search after `first`, up to the one that shows the smallest ears."""
-    finest, sizes = _FINEST_SCALE * max(photo.height, photo.width), [float(first)]
+    finest, sizes = min(_FINEST_SCALE * max(photo.height, photo.width), photo.max_search_size), [float(first)]
     while sizes[-1] * _MIN_SIZE_FACTOR < finest:
         sizes.append(finest if sizes[-1] * SIZE_FACTOR * _MIN_SIZE_FACTOR > finest else sizes[-1] * SIZE_FACTOR)
     return sizes[1:]

@@ -1,7 +1,10 @@
-"""Fit the quality model, which predicts from a crop alone how well an ear matches its subject's other ears.
+"""Fit the two small models that read an ear's embedding: those of quality and of yaw.
 
-It must learn from people whom the recogniser was not taught. The ears of the others match far better than a new
-person's do, and the model would learn to rate those people highly.
+The quality model predicts from a crop alone how well an ear matches its subject's other ears. It must learn from people
+whom the recogniser was not taught. The ears of the others match far better than a new person's do, and the model would
+learn to rate those people highly.
+
+The yaw model learns from photos whose file names give the head's pose.
 """
 
 import itertools
@@ -20,10 +23,15 @@ from curate.cleaning.opening import open_run
 from curate.curation import vectors
 from curate.curation.seeded import seeded_hashes
 from curate.errors import InputError
-from curate.inference.quality import QualityFeatureExtractor, load_quality_feature_extractor
+from curate.inference.classifiers import MIN_PLAUSIBLE_EAR_SCORE
+from curate.inference.quality import (
+    PROFILE_YAW_DEGREES,
+    QualityFeatures,
+    load_quality_feature_extractor,
+)
 from curate.runs import shards
 from curate.runs.ear_crops import ear_pixels
-from curate.runs.run import EARS, IMAGES
+from curate.runs.run import EARS, IMAGES, Run
 from curate.training.fit_settings import TrainingSet
 from curate.training.loop import Objective
 
@@ -35,13 +43,14 @@ _MAX_MATES = 500
 _COSINE_AT_0 = 0.25  # the cosine that gives the target 0; one impostor in twenty reaches it
 _COSINE_AT_1 = 0.65  # the cosine that gives the target 1; one kept ear in fifty reaches it
 _WRONG_PERSON_REASONS = ("owner", "conflict", "review", "excluded")
-_EMBEDDING_PENALTY = 0.25  # on the squares of the weights of the embedding, which could tell the few people apart
+# By kind, on the squares of the weights of the embedding, which could tell the few people apart.
+_EMBEDDING_PENALTIES = {"quality": 0.25, "yaw": 0.005}
 _SMOOTH_L1_BETA = 0.3  # for larger errors the loss is linear, since some labels are wrong
 _CROPS_PER_BATCH = 256
 
 
-class QualityHead(nn.Module):
-    """A logistic regression from an ear's features to its quality.
+class LogisticHead(nn.Module):
+    """A logistic regression from an ear's features to a number from 0 to 1.
 
     At inference, `Embedder` computes the same function from the saved weights.
     """
@@ -59,17 +68,17 @@ class QualityHead(nn.Module):
         return self.out((features - self.mean) / self.spread)[:, 0].sigmoid()
 
 
-class QualityObjective(Objective):
+class HeadObjective(Objective):
     needs_full_precision = True
 
-    def __init__(self, net: QualityHead) -> None:
+    def __init__(self, net: LogisticHead, kind: str) -> None:
         super().__init__()
-        self.net = net
+        self.net, self._penalty = net, _EMBEDDING_PENALTIES[kind]
 
     def forward(self, batch: dict[str, Tensor], progress: float) -> dict[str, Tensor]:
         return {
             "error": functional.smooth_l1_loss(self.net(batch["features"]), batch["target"], beta=_SMOOTH_L1_BETA),
-            "penalty": _EMBEDDING_PENALTY * self.net.out.weight[0, -vectors.WIDTH :].square().sum(),
+            "penalty": self._penalty * self.net.out.weight[0, -vectors.WIDTH :].square().sum(),
         }
 
 
@@ -90,7 +99,7 @@ class Examples:
         return {"features": self.features[index], "target": self.targets[index]}
 
     @torch.no_grad()
-    def held_out_metrics(self, objective: QualityObjective) -> dict[str, float]:
+    def held_out_metrics(self, objective: HeadObjective) -> dict[str, float]:
         if not self.is_held_out.any():
             return {}
         estimates = objective.net(torch.tensor(self.features[self.is_held_out]).to(objective.net.mean)).cpu().numpy()
@@ -106,41 +115,60 @@ class _RunExamples(NamedTuple):
     is_held_out: np.ndarray
 
 
-def read_examples(sets: tuple[TrainingSet, ...], data: Path) -> Examples:
-    """Return the examples of all the runs that a recipe names."""
-    extractor = load_quality_feature_extractor()
-    parts = [_read_run(entry, data, extractor) for entry in sets]
+def read_examples(kind: str, sets: tuple[TrainingSet, ...], data: Path) -> Examples:
+    """Return the examples of all the runs that a recipe names, for the model of quality or that of yaw."""
+    read_run = _quality_examples if kind == "quality" else _yaw_examples
+    parts = [read_run(open_run(data / entry.images), entry) for entry in sets]
     return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _read_run(entry: TrainingSet, data: Path, extractor: QualityFeatureExtractor) -> _RunExamples:
-    run = open_run(data / entry.images)
+def _train_ears(run: Run, entry: TrainingSet) -> pd.DataFrame:
+    """Return the ears of the subjects that a recipe's set allows, without those of other people, ordered by shard."""
     photos = run.frame(IMAGES, ["folder", "copy_group"])
     reserved = sorted(photos.folder.unique())[::-1][: entry.reserve_last_subjects]
     ears = run.frame(EARS).drop(columns="mask")
     ears["kept"] |= ears.reason == "identity"  # that rule rests on the present quality model, and drops poor ears too
     ears["picture"] = picture_numbers(photos)[ears.photo]
     ears = ears[(ears.split == "train") & ~ears.reason.isin(_WRONG_PERSON_REASONS) & ~ears.folder.isin(reserved)]
-    if entry.subjects:
-        ears = ears[ears.folder.isin(entry.subjects)]
-    kept_pictures_of_subject = ears.picture.where(ears.kept).groupby(ears.folder).transform("nunique")
-    ears = ears[kept_pictures_of_subject >= _MIN_PICTURES]
-    if ears.empty:
-        raise InputError(f"{run} has no train subject with kept ears in {_MIN_PICTURES} photos")
+    return (ears[ears.folder.isin(entry.subjects)] if entry.subjects else ears).sort_values("shard", kind="stable")
 
-    ears = ears.sort_values("shard", kind="stable", ignore_index=True)
+
+def _features(run: Run, ears: pd.DataFrame) -> QualityFeatures:
+    extractor = load_quality_feature_extractor()
     aligned = (ear_pixels(ear, png, aligned=True) for ear, png in shards.crops(run, ears))
     batches = iter(lambda: list(itertools.islice(aligned, _CROPS_PER_BATCH)), [])
-    parts = [extractor(batch) for batch in batches]
-    embeddings, features = map(np.concatenate, zip(*parts, strict=True))
+    return QualityFeatures(*map(np.concatenate, zip(*map(extractor, batches), strict=True)))
+
+
+def _yaw_examples(run: Run, entry: TrainingSet) -> _RunExamples:
+    """Return the real ears of the photos whose pose is named. Each of the set's poses is drawn equally often."""
+    ears = _train_ears(run, entry)
+    is_posed = [ears.file_img.str.contains(word, case=False, regex=False) for word in entry.yaws]
+    ears["yaw"] = np.select(is_posed, list(entry.yaws.values()), np.nan) if entry.yaws else np.nan
+    ears = ears[ears.yaw.notna() & (ears.ear_nonear >= MIN_PLAUSIBLE_EAR_SCORE)]
+    if ears.empty:
+        raise InputError(f"{run} has no train ear in a photo whose name holds a word of `yaws`")
+    targets = (ears.yaw / PROFILE_YAW_DEGREES).to_numpy(np.float32)
+    sampling_weights = entry.share / ears.groupby("yaw").yaw.transform("size").to_numpy()
+    is_held_out = seeded_hashes(ears.folder, 0) < entry.validation
+    return _RunExamples(_features(run, ears).features, targets, sampling_weights, is_held_out)
+
+
+def _quality_examples(run: Run, entry: TrainingSet) -> _RunExamples:
+    ears = _train_ears(run, entry)
+    kept_pictures_of_subject = ears.picture.where(ears.kept).groupby(ears.folder).transform("nunique")
+    ears = ears[kept_pictures_of_subject >= _MIN_PICTURES].reset_index(drop=True)
+    if ears.empty:
+        raise InputError(f"{run} has no train subject with kept ears in {_MIN_PICTURES} photos")
+    embeddings, features = _features(run, ears)
     targets = np.zeros(len(ears), np.float32)
     for rows in ears.groupby("folder").indices.values():
-        targets[rows] = _targets(ears.iloc[rows], embeddings[rows])
+        targets[rows] = _quality_targets(ears.iloc[rows], embeddings[rows])
     sampling_weights = entry.share / np.sqrt(ears.groupby("folder").folder.transform("size").to_numpy())
     return _RunExamples(features, targets, sampling_weights, seeded_hashes(ears.folder, 0) < entry.validation)
 
 
-def _targets(ears: pd.DataFrame, embeddings: np.ndarray) -> np.ndarray:
+def _quality_targets(ears: pd.DataFrame, embeddings: np.ndarray) -> np.ndarray:
     """Return the target quality of each of one subject's ears. Ears of the same picture are not compared."""
     pictures, mates = ears.picture.to_numpy(), np.flatnonzero(ears.kept)[:_MAX_MATES]
     cosines = np.where(pictures[:, None] == pictures[mates], np.nan, embeddings @ embeddings[mates].T)
