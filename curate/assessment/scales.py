@@ -1,5 +1,6 @@
 """The build on what is not a face crop: close-ups, bare crops, small heads in large frames, and turned photos."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import skimage.data
 
 from curate.assessment import scenes
 from curate.assessment.shares import share
@@ -16,6 +18,8 @@ from curate.runs.run import EARS, IMAGES, Run
 
 _FRAME_SHAPE = (1080, 1920)
 _PORTRAIT_PIXELS = 330
+_BUSY_SHAPE = (2000, 3000)
+_BUSY_PORTRAIT_PIXELS = 400
 _AMI_SUBJECT_PATTERN = r"^(\d+)_"
 _MIN_WHOLE_EAR_SHARE = 0.85  # of the outline that the aligner draws in the whole photo, inside the detector's box
 _MAX_PHOTOS_SHOWN = 120
@@ -32,12 +36,17 @@ def scale_metrics(data: Path, out: Path, profiles: list[Path], build: Builder) -
         return photos.assign(wrong_side=photos.kept & ~np.array(is_right))
 
     framed = changed("framed", partial(scenes.framed, np.random.default_rng(0), _PORTRAIT_PIXELS, _FRAME_SHAPE))
+    backgrounds = itertools.cycle([skimage.data.coffee(), skimage.data.stereo_motorcycle()[0], skimage.data.rocket()])
+    busy = changed(
+        "busy", lambda portrait: scenes.on_a_background(next(backgrounds), _BUSY_PORTRAIT_PIXELS, _BUSY_SHAPE, portrait)
+    )
     tilted = pd.concat(changed(f"tilted{degrees}", partial(scenes.turned, degrees=degrees)) for degrees in (45, -45))
     turned = pd.concat(changed(f"turned{90 * turns}", partial(np.rot90, k=turns)) for turns in (1, 2, 3))
     return {
         **_close_ups(data / "ami", out, build),
         "awe crops kept": share(_with_best_ear(build("awe", data / "awe", source="crops")).kept),
         "small heads in large frames with a kept ear": share(framed.kept),
+        "portraits on busy backgrounds with a kept ear": share(busy.kept),
         "profiles tilted by 45° with a kept ear": share(tilted.kept),
         "of those, with the wrong side": share(tilted.wrong_side),
         "profiles turned by 90°, 180° or 270° with a kept ear": share(turned.kept),

@@ -96,6 +96,14 @@ def framed(rng: np.random.Generator, side: int, frame: tuple[int, int], portrait
     return scene
 
 
+def on_a_background(background: np.ndarray, side: int, frame: tuple[int, int], portrait: np.ndarray) -> np.ndarray:
+    """Return the background at the size `frame`, with the portrait in its middle as a square of `side` pixels."""
+    scene = resize(background, *frame).copy()
+    top, left = ((length - side) // 2 for length in frame)
+    scene[top : top + side, left : left + side] = resize(portrait, side, side)
+    return scene
+
+
 def boxed(root: Path, ears: pd.DataFrame) -> list[np.ndarray]:
     """Return each ear's photo with its box drawn in. `ears` has `path` and the box."""
     photos = []

@@ -31,7 +31,7 @@ from curate.runs.settings import Rules
 
 _PHOTO_COLUMNS = [
     *("split", "source_split", "folder", "file_img", "status", "width", "height", "bytes", "detections", "faces"),
-    *("gender", *FACE, "copy_group", "copy_elsewhere", "excluded", "released_elsewhere"),
+    *("gender", "session", *FACE, "copy_group", "copy_elsewhere", "excluded", "released_elsewhere"),
 ]
 _EAR_COLUMNS = [
     *("ear_id", "folder", "file_img", "photo", *BOX, "height", "width", "ratio", "mask_per"),

@@ -34,6 +34,11 @@ class Face:
     ear_places: np.ndarray  # (2, 2): where the middles of its ears would be
     score: float
 
+    def has_place_for(self, ear: Box) -> bool:
+        """Return whether a box lies where this face should have an ear."""
+        gaps = np.linalg.norm(self.ear_places - np.add(ear[:2], ear[2:]) / 2, axis=1)
+        return bool(gaps.min() <= MAX_GAP_FACE_HEIGHTS * self.height)
+
 
 class PlacedEar(NamedTuple):
     """What `heads_of` needs to know of an ear."""

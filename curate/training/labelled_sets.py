@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from curate.curation.geometry import overlaps
-from curate.curation.heads import MAX_GAP_FACE_HEIGHTS
 from curate.errors import InputError
 from curate.files.pixels import as_pixels
 from curate.inference.detector.interface import Detection, Detector, Photo, PhotoDetections
@@ -166,9 +165,7 @@ def _add_faces(photo: LabelledPhoto, detections: PhotoDetections) -> None:
 
 def _is_on_a_face(found: Detection, detections: PhotoDetections) -> bool:
     """Return whether a detection is near a position at which a detected face should have an ear."""
-    middle = np.add(found.box[:2], found.box[2:]) / 2
-    gaps = (np.linalg.norm(face.ear_places - middle, axis=1).min() / face.height for face in detections.faces or ())
-    return any(gap <= MAX_GAP_FACE_HEIGHTS for gap in gaps)
+    return any(face.has_place_for(found.box) for face in detections.faces or ())
 
 
 def _is_level(found: Detection, ears: list[LabelledEar]) -> bool:

@@ -1,11 +1,13 @@
 import cv2
 import numpy as np
 import pytest
+import skimage.data
 from hypothesis import given
 from hypothesis import strategies as st
 
 from curate import find_ears
 from curate.assessment import scenes
+from curate.assessment.scenes import on_a_background
 from curate.curation.geometry import overlaps
 from curate.inference.detector import views
 from curate.inference.detector.interface import Photo
@@ -66,3 +68,11 @@ def test_the_views_of_any_photo_cover_it_in_tiles_that_the_network_takes(height,
         assert [*regions.min(0)[:2], *regions.max(0)[2:]] == [0, 0, width, height]
         assert (regions[:, 2:] - regions[:, :2]).prod(1).sum() >= height * width
         assert all(max(tile.padded_shape) <= 1056 for tile in tiles)
+
+
+@pytest.mark.parametrize("background", ["coffee", "rocket", "chelsea"])
+def test_a_false_face_in_a_busy_background_neither_ends_the_search_nor_owns_the_photo(background):
+    scene = on_a_background(getattr(skimage.data, background)(), 260, (2000, 3000), face())
+    ears = find_ears(scene)
+    assert ears
+    assert all(1370 < ear.box[0] < 1630 and 870 < ear.box[1] < 1130 for ear in ears)

@@ -25,8 +25,9 @@ TOLERANCES = {
     "head_x head_y crop_brightness": 0.3,
     "angle axis_top_x axis_top_y axis_bottom_x axis_bottom_y aligned_x aligned_y aligned_width aligned_height": 0.3,
     "quality embedding": 0.02,
+    "yaw": 2,
 }
-OF_THE_EMBEDDER = ["quality", "embedding"]
+OF_THE_EMBEDDER = ["quality", "yaw", "embedding"]
 
 
 def measured(folder):

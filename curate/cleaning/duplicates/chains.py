@@ -27,9 +27,10 @@ def split_chains(run: Run, groups: np.ndarray, embeddings: Embeddings) -> np.nda
     photos = _possible_chains(run, groups)
     if photos.empty:
         return groups
-    ears = run.frame(EARS, ["photo", "ear_nonear", "angle", "height", "model_side"])
-    ears = ears[ears.photo.isin(photos.index) & (ears.ear_nonear >= MIN_PLAUSIBLE_EAR_SCORE)].reset_index(names="row")
-    ears = ears.assign(quality=embeddings.quality[ears.row], yaw=embeddings.yaw[ears.row]).dropna(subset="quality")
+    ears = run.frame(EARS, ["photo", "ear_nonear", "angle", "height", "model_side", "head_lead"])
+    is_usable = (ears.ear_nonear >= MIN_PLAUSIBLE_EAR_SCORE) & ~(ears.head_lead <= 1) & ~np.isnan(embeddings.quality)
+    ears = ears[ears.photo.isin(photos.index) & is_usable].reset_index(names="row")
+    ears = ears.assign(quality=embeddings.quality[ears.row], yaw=embeddings.yaw[ears.row])
     waiting, result = with_merits(photos, ears[RANKING_COLUMNS]), groups.astype(np.int64)
     while len(waiting):
         best = best_copies(waiting, waiting.group)
@@ -54,14 +55,15 @@ def _possible_chains(run: Run, groups: np.ndarray) -> pd.DataFrame:
 def _resemble(photos: pd.DataFrame, others: pd.DataFrame, ears: pd.DataFrame, embeddings: Embeddings) -> np.ndarray:
     """Return whether each photo resembles the one in the same row of `others`.
 
-    They must show an ear in the same view, and either that ear or the whole picture must be nearly the same. A photo
-    without an ear is judged by the picture alone. The frames of one clip were chosen for being different.
+    The other must show the photo's best ear in the same view, and either that ear or the whole picture must be nearly
+    the same. A photo without an ear is judged by the picture alone. The frames of one clip were chosen to differ.
     """
     words, other_words = (hash_search.as_words(table.perceptual_hash) for table in (photos, others))
     is_near = hash_search.distance(words, other_words) <= hash_search.MAX_SAME_PICTURE_DISTANCE
     is_mirrored = is_near & (hash_search.distance(words, other_words, False) > hash_search.MAX_SAME_PICTURE_DISTANCE)
     pairs = pd.DataFrame({"photo": photos.index, "other": others.index, "is_near": is_near, "is_mirrored": is_mirrored})
-    pairs = pairs.merge(ears).merge(ears.rename(columns={"photo": "other"}), on="other", suffixes=("", "_other"))
+    best_ears = ears.sort_values("quality", ascending=False, kind="stable").drop_duplicates("photo")
+    pairs = pairs.merge(best_ears).merge(ears.rename(columns={"photo": "other"}), on="other", suffixes=("", "_other"))
     one, other = (vectors.unit(embeddings.packed[rows]) for rows in (pairs.row, pairs.row_other))
     is_same_ear = np.einsum("ij,ij->i", one, other) >= shared_ear.MIN_COSINE
     is_same_side = (pairs.model_side != pairs.model_side_other) == pairs.is_mirrored

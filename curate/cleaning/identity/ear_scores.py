@@ -163,6 +163,15 @@ def with_unseen_views_spared(scores: np.ndarray, ears: pd.DataFrame) -> np.ndarr
     return spared
 
 
+def with_matching_sessions_spared(scores: np.ndarray, sessions: np.ndarray) -> np.ndarray:
+    """Return the scores, with a stranger's score raised to a doubtful one in a session that has a well-matching ear.
+
+    A head that turns in a clip shows views that match nothing else. `sessions` has a number for each ear, or NaN.
+    """
+    is_spared = np.isin(sessions, sessions[scores > _SCORE_AT_HALF_WEIGHT])
+    return np.where(is_spared, np.maximum(scores, STRANGER_LOG_LIKELIHOOD_RATIO), scores)
+
+
 def _fit_one_subject(
     embeddings: np.ndarray, quality: np.ndarray, pictures: np.ndarray, is_plausible: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

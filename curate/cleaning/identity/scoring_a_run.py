@@ -37,7 +37,7 @@ def score_identities(
     """Return each ear's quality and identity score, and the subjects' templates. Excluded photos take no part.
 
     `ears` has `photo` (a row number in `photos`), `ratio` (height / width) and `ear_nonear` (the ear classifier's
-    score). `photos` has `folder`, `copy_group`, `excluded` and `gender`.
+    score). `photos` has `folder`, `copy_group`, `excluded`, `gender` and perhaps `session`.
     """
     photo_rows = ears.photo.to_numpy()
     quality = np.where(photos.excluded.to_numpy(bool)[photo_rows], np.nan, embeddings.quality)
@@ -53,4 +53,8 @@ def score_identities(
     )
     scores, templates = ear_scores.fit_subjects(ears_to_score, embeddings.packed, map_tasks)
     # A low score may only mean a new camera angle, so such an ear is doubted and not dropped.
-    return IdentityScores(quality, ear_scores.with_unseen_views_spared(scores, ears_to_score), templates)
+    scores = ear_scores.with_unseen_views_spared(scores, ears_to_score)
+    if "session" in photos and photos.session.notna().any():
+        sessions = photos.groupby(["folder", "session"]).ngroup().to_numpy(float)[photo_rows]
+        scores = ear_scores.with_matching_sessions_spared(scores, sessions)
+    return IdentityScores(quality, scores, templates)

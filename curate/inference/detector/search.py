@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from curate.curation.geometry import overlaps
+from curate.curation.geometry import Box, overlaps
 from curate.curation.heads import Face, prominence
 from curate.inference.detector import views
 from curate.inference.detector.inspection import Candidate, inspect
@@ -21,6 +21,9 @@ _MIN_SURE_EAR_SCORE = 0.75  # to stop searching
 _MIN_POSSIBLE_FACE_SCORE = 0.3  # to zoom in on a small face
 _MIN_FACE_SCORE = 0.35  # to count as a face
 _MIN_SURE_FACE_SCORE = 0.5  # to stop searching
+# A large photo has room for a busy background, in which false faces score up to 0.66 and false ears up to 0.83.
+_MIN_SURE_FACE_SCORE_IF_LARGE = 0.7  # unless the face has a sure ear
+_MIN_LONE_EAR_HEIGHT_SHARE_IF_LARGE = 0.1  # of the photo; a smaller ear without a face does not stop the search
 _MIN_CLEAR_FACE_PIXELS = 56  # a face that is less tall in its view has ears too small to trust
 _MAX_ZOOMED_FACES = 6  # in a photo, at one size
 # The thresholds of non-maximum suppression.
@@ -36,6 +39,7 @@ class _PhotoSearch:
     """What is known of a photo so far."""
 
     photo: Photo
+    is_large: bool  # for a detector that sees faces: whether the first look is too coarse for its smallest ears
     ears: list[Detection] = field(default_factory=list)
     faces: list[Face] = field(default_factory=list)
     small_faces: list[Face] = field(default_factory=list)  # waiting to be zoomed in on
@@ -43,11 +47,26 @@ class _PhotoSearch:
 
     @property
     def has_sure_face(self) -> bool:
-        return any(face.score >= _MIN_SURE_FACE_SCORE for face in self.faces)
+        return any(map(self._is_sure, self.faces))
 
     @property
     def is_finished(self) -> bool:
-        return self.has_sure_face or any(ear.score >= _MIN_SURE_EAR_SCORE for ear in self.ears)
+        min_height = _MIN_LONE_EAR_HEIGHT_SHARE_IF_LARGE * self.photo.height if self.is_large else 0
+        return self.has_sure_face or any(y2 - y >= min_height for _, y, _, y2 in self._sure_ears)
+
+    def credible_faces(self) -> list[Face]:
+        """Return the faces. Beside a sure face in a large photo, the unsure ones are taken for its background."""
+        faces = _distinct_faces(self.faces)
+        return list(filter(self._is_sure, faces)) or faces if self.is_large else faces
+
+    @property
+    def _sure_ears(self) -> list[Box]:
+        return [ear.box for ear in self.ears if ear.score >= _MIN_SURE_EAR_SCORE]
+
+    def _is_sure(self, face: Face) -> bool:
+        if face.score < _MIN_SURE_FACE_SCORE or not self.is_large:
+            return face.score >= _MIN_SURE_FACE_SCORE
+        return face.score >= _MIN_SURE_FACE_SCORE_IF_LARGE or any(map(face.has_place_for, self._sure_ears))
 
 
 @dataclass(frozen=True)
@@ -65,7 +84,7 @@ class CompactDetector:
         return round(views.SIZE_FACTOR * max(self.start.sizes))
 
     def __call__(self, photos: Sequence[Photo]) -> list[PhotoDetections]:
-        searches = [_PhotoSearch(photo) for photo in photos]
+        searches = [_PhotoSearch(photo, self.sees_faces and self.start.is_too_coarse_for(photo)) for photo in photos]
         first_sizes = ((search, size) for search in searches for size in self.start.sizes_for(search.photo))
         self._search_views(_whole_views(first_sizes))
         self._zoom_in_on_small_faces(searches)
@@ -80,11 +99,11 @@ class CompactDetector:
             self._zoom_in_on_small_faces(searches)
             self._inspect(searches)
         return [
-            PhotoDetections(_distinct_ears(search.ears), _distinct_faces(search.faces) if self.sees_faces else None)
+            PhotoDetections(_distinct_ears(search.ears), search.credible_faces() if self.sees_faces else None)
             for search in searches
         ]
 
-    def _search_views(self, to_search: Iterable[tuple[_PhotoSearch, View]], is_zoomed: bool = False) -> None:
+    def _search_views(self, to_search: Iterable[tuple[_PhotoSearch, View]], is_last_look: bool = False) -> None:
         """Run the search network on each view, and add its candidates and faces to that photo's search."""
         for batch in _batches(to_search):
             outputs = self.search(np.stack([view.pixels() for _, view in batch]))
@@ -93,21 +112,24 @@ class CompactDetector:
                 for score, box in zip(scores[likely].tolist(), view.in_photo(boxes[likely]), strict=True):
                     search.candidates.append(Candidate(search.photo, score, box))
                 for face in _faces(view, *face_outputs) if face_outputs else ():
-                    if face.height * view.scale < _MIN_CLEAR_FACE_PIXELS and not is_zoomed:
+                    if face.height * view.scale < _MIN_CLEAR_FACE_PIXELS and not is_last_look:
                         search.small_faces.append(face)
                     elif face.score >= _MIN_FACE_SCORE:
                         search.faces.append(face)
 
     def _zoom_in_on_small_faces(self, searches: list[_PhotoSearch]) -> None:
-        """Search an enlarged view of each small face. Such a face counts only if it is found again there."""
-        to_search = []
-        for search in searches:
-            waiting, search.small_faces = _distinct_faces(search.small_faces, search.faces), []
-            waiting.sort(
-                key=lambda face: -prominence(face.x, face.y, face.height, search.photo.width, search.photo.height)
-            )
-            to_search += [(search, views.around(search.photo, face)) for face in waiting[:_MAX_ZOOMED_FACES]]
-        self._search_views(to_search, is_zoomed=True)
+        """Search an enlarged view of each small face. Such a face counts only if it is found again there.
+
+        The first guess of its size may be far too large, and then it is enlarged once more.
+        """
+        for is_last_look in (False, True):
+            to_search = []
+            for search in searches:
+                waiting, search.small_faces = _distinct_faces(search.small_faces, search.faces), []
+                photo = search.photo
+                waiting.sort(key=lambda face: -prominence(face.x, face.y, face.height, photo.width, photo.height))
+                to_search += [(search, views.around(photo, face)) for face in waiting[:_MAX_ZOOMED_FACES]]
+            self._search_views(to_search, is_last_look)
 
     def _inspect(self, searches: list[_PhotoSearch]) -> None:
         """Inspect the waiting candidates, and add those that are ears to their photos' searches."""

@@ -31,6 +31,10 @@ class SearchStart:
     sizes: tuple[int, ...]
     least: int | None = None  # with this, a small photo is searched at a smaller size, down to this one
 
+    def is_too_coarse_for(self, photo: Photo) -> bool:
+        """Return whether the first look at this photo misses the smallest ears that the rules usually keep."""
+        return _FIRST_SCALE * max(photo.height, photo.width) > _MIN_SIZE_FACTOR * max(self.sizes)
+
     def sizes_for(self, photo: Photo) -> tuple[int, ...]:
         """Return the long sides at which the search of this photo begins."""
         if self.least is None:
