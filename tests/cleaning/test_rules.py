@@ -6,6 +6,7 @@ import pytest
 from curate.cleaning import ownership
 from curate.cleaning.duplicates import hash_search
 from curate.cleaning.duplicates.comparison import MIN_AGREEMENT, agreement
+from curate.cleaning.duplicates.groups import worse_copies
 from curate.cleaning.evidence import Evidence
 from curate.cleaning.rules import RULES
 from curate.cleaning.splits import assign_splits
@@ -19,7 +20,7 @@ from tests.kit import face, variant
 
 def photo(**columns):
     plain = {"split": "train", "folder": "a", "file_img": "1.jpg", "width": 300, "height": 300, "bytes": 1}
-    unknown = dict.fromkeys(["face_x", "face_y", "face_width", "face_height", "copy_group"], np.nan)
+    unknown = dict.fromkeys(["face_x", "face_y", "face_width", "face_height", "faces", "copy_group"], np.nan)
     return pd.DataFrame([plain | unknown | {"excluded": False, "copy_elsewhere": False} | columns])
 
 
@@ -30,7 +31,7 @@ def ear(middle=210, side="left", height=50, width=20, **columns):
         box
         | shape
         | {"photo": 0, "model_side": side, "side_score": 0.99, "mask_per": 0.7, "ear_nonear": 0.95}
-        | {"quality": 0.5, "identity_score": np.nan}
+        | {"quality": 0.5, "yaw": 45, "angle": 0, "identity_score": np.nan}
         | dict.fromkeys(HEAD, np.nan)
         | columns
     )
@@ -93,6 +94,24 @@ def test_rescaled_recompressed_and_mirrored_copies_are_one_group():
     groups = hash_search.copy_groups(words, np.arange(6))
     assert groups[0] >= 0
     assert groups.tolist() == [groups[0]] * 4 + [-1, -1]
+
+
+@pytest.mark.parametrize(
+    ("copy", "name", "copy_wins"),
+    [
+        pytest.param({"angle": 20, "height": 60}, "0.png", False, id="turned"),
+        pytest.param({"quality": 0.52}, "1_mirrored.png", False, id="mirrored"),
+        pytest.param({"quality": 0.3, "height": 100}, "0.png", False, id="enlarged and blurred"),
+        pytest.param({"height": 100}, "1_large.png", True, id="the larger original"),
+        pytest.param({"quality": 0.7}, "1_sharp.png", True, id="the sharper original"),
+    ],
+)
+def test_the_copy_with_the_best_ears_is_kept(copy, name, copy_wins):
+    photos = pd.concat(
+        [photo(copy_group=0), photo(copy_group=0, file_img=name, width=900, bytes=99)], ignore_index=True
+    )
+    ears = pd.DataFrame([ear(), ear(photo=1, **copy)])
+    assert worse_copies(photos, ears, np.zeros(2, bool)).tolist() == [copy_wins, not copy_wins]
 
 
 def test_thumbnails_tell_a_recut_copy_from_a_changed_face():

@@ -19,7 +19,7 @@ def ears_of(counts, split="test", per_photo=1, spread=30, first=0):
         for n in range(first, first + count)
     ]
     ears = pd.DataFrame(rows, columns=["ear_id", "split", "folder", "photo", "height", "width"])
-    return ears.assign(ratio=ears.height / ears.width, was_final=False)
+    return ears.assign(ratio=ears.height / ears.width, yaw=0, was_final=False)
 
 
 def chosen(ears, earlier=None, **rules):
@@ -113,3 +113,10 @@ def test_of_two_subjects_who_are_one_person_the_released_one_stays():
     assert subjects_held_back(pairs, homes, True) == ["old"]
     assert subjects_held_back(pairs, homes, True, released=["old"]) == ["new"]
     assert subjects_held_back(pairs, homes, True, released=["old", "new"]) == ["old"]
+
+
+@pytest.mark.parametrize("spread_views", [True, False])
+def test_a_capped_subject_keeps_a_spread_of_views(spread_views):
+    ears = ears_of({"a": 200}).assign(yaw=[85] * 2 + [45] * 8 + [5] * 190)
+    chosen, _ = select(ears, pd.DataFrame(index=["a"]), Rules(**SMALL, test_ears=8, spread_views=spread_views))
+    assert (ears.yaw[chosen].value_counts().to_dict() == {5: 3, 45: 3, 85: 2}) == spread_views

@@ -21,7 +21,8 @@ def ear(x, is_left=True, height=40, is_plausible=True):
 
 def judged(ears, faces, box=(np.nan,) * 4):
     table = pd.DataFrame(heads_of(ears, faces, SIZE, SIZE)).assign(photo=0)
-    return [values.tolist() for values in ownership.judge_ownership(table, pd.DataFrame([box], columns=FACE))]
+    photo = pd.DataFrame([box], columns=FACE).assign(width=SIZE, height=SIZE, faces=len(faces))
+    return [values.tolist() for values in ownership.judge_ownership(table, photo)]
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,18 @@ def test_two_heads_alike_are_a_close_call_unless_the_source_says_which():
     ears, faces = [ear(168), ear(333)], [face(120), face(285)]
     assert judged(ears, faces) == [[False, True], [True, True]]
     assert judged(ears, faces, box=(235, 140, 100, 120)) == [[True, False], [False, False]]
+
+
+@pytest.mark.parametrize(
+    ("faces", "box", "is_stranger"),
+    [
+        pytest.param([face(200)], (10, 10, 60, 70), False, id="on no face"),
+        pytest.param([face(200), face(60)], (320, 300, 200, 240), False, id="of a photo twice as large"),
+        pytest.param([face(200), face(60)], (10, 140, 100, 120), True, id="perhaps on the face without ears"),
+    ],
+)
+def test_a_box_that_holds_no_head_with_an_ear_is_doubted_and_used_only_if_it_may_fit(faces, box, is_stranger):
+    assert judged([ear(248)], faces, box) == [[is_stranger], [True]]
 
 
 @given(st.lists(st.integers(10, 390), max_size=6, min_size=1, unique=True), st.lists(st.integers(0, 400), max_size=3))

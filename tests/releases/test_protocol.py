@@ -15,7 +15,7 @@ def table(subjects):
         for photo, sides in enumerate(own)
         for side in sides
     ]
-    return pd.DataFrame(rows, columns=["ear_id", "subject", "side", "photo"])
+    return pd.DataFrame(rows, columns=["ear_id", "subject", "side", "session"])
 
 
 @settings(max_examples=20)
@@ -28,14 +28,14 @@ def test_the_lists_keep_their_promises(subjects, seed):
         one, other = (by_id.loc[pairs[name]].set_axis(pairs.index) for name in ("ear_id_1", "ear_id_2"))
         assert ((one.side == other.side) == (kind == "same_side")).all()
         assert ((one.subject == other.subject) == (pairs.genuine == 1)).all()
-        assert (one.photo != other.photo).all()
+        assert (one.session != other.session).all()
         assert list(protocol.folds[one.subject]) == list(protocol.folds[other.subject]) == list(pairs.fold)
         assert len(set(map(frozenset, zip(pairs.ear_id_1, pairs.ear_id_2, strict=True)))) == len(pairs)
         again = Protocol.draw(ears.sample(frac=1, random_state=seed), seed, {}).pairs[kind]
         assert again.to_numpy().tolist() == pairs.to_numpy().tolist()
     gallery, probes = by_id.loc[protocol.gallery.ear_id], by_id.loc[protocol.probes.ear_id]
     assert sorted([*gallery.index, *probes.index]) == sorted(by_id.index)
-    assert not set(gallery.photo) & set(probes.photo)
+    assert not set(gallery.session) & set(probes.session)
     assert set(probes.subject + probes.side) <= set(gallery.subject + gallery.side)
 
 
