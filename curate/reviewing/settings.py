@@ -18,7 +18,7 @@ class ReviewSettings(Settings):
     subject: tuple[str, ...] = ()
     """Queue only this subject's ears. Repeatable."""
     audit: int | None = Field(None, ge=1, le=20_000)
-    """Queue this many kept ears at random instead, to measure the share that is right."""
+    """Queue this many kept ears at random instead, to measure the share that is correct."""
     import_csv: Path | None = None
     """Record the decisions in this CSV instead of opening the App."""
     port: int = Field(5151, ge=0, le=65535)

@@ -1,4 +1,4 @@
-"""Estimate what share of a run's kept ears are right, from a random sample that a reviewer judges.
+"""Estimate what share of a run's kept ears are correct, from a random sample that a reviewer judges.
 
 An ordinary review shows the most doubtful ears, so it says nothing about the rest. An audit draws its sample at random,
 stores it in `audit.json`, and reports the share with a confidence interval. It lapses when the rules or the models
@@ -65,7 +65,7 @@ class AuditResult(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The 95% confidence interval of the share that is right (Wilson 1927)."""
+        """The 95% confidence interval of the share that is correct (Wilson 1927)."""
         from scipy.stats import binomtest  # only here, since it takes half a second to import
 
         low, high = binomtest(self.right, self.judged).proportion_ci(method="wilson")
@@ -78,22 +78,33 @@ class AuditResult(NamedTuple):
             return f"An audit of {sample} is unfinished: {counted(self.judged, 'has', 'have')} been judged."
         low, high = self.interval
         return (
-            f"In an audit of {sample}, a reviewer found {self.right:,} right: {self.right / self.judged:.1%} "
+            f"In an audit of {sample}, a reviewer found {self.right:,} correct: {self.right / self.judged:.1%} "
             f"(95% Wilson interval {low:.1%} to {high:.1%}). "
             f"{counted(self.rejected, 'was', 'were')} rejected, and {self.wrong_side:,} had the wrong side. "
             "The figure is for all the kept ears, before those corrections."
         )
 
 
-def standing(run: Run) -> Audit | None:
-    """Return the run's audit; None if it has none, or if its rules or models have changed since the draw."""
+class LapsedAudit(NamedTuple):
+    """An audit that was made before the run's photos, rules or models changed."""
+
+    judged: int
+
+    def __str__(self) -> str:
+        return (
+            f"A reviewer judged {counted(self.judged, 'ear')} in an audit, but the photos, rules or models have "
+            "changed since then. Its result does not describe these ears, and is left out."
+        )
+
+
+def _stored(run: Run) -> Audit | None:
+    """Return the content of the run's audit file; None if it has none."""
     if not run.exists(FILE):
         return None
     try:
-        audit = Audit.model_validate_json(run.read(FILE))
+        return Audit.model_validate_json(run.read(FILE))
     except ValidationError as error:
         raise InputError(f"{run}/{FILE} is damaged; restore it, or delete it to audit anew") from error
-    return audit if audit.basis == _basis_digest(run.decided()) else None
 
 
 def draw(run: Run, size: int) -> Audit:
@@ -102,9 +113,12 @@ def draw(run: Run, size: int) -> Audit:
     A standing audit is continued, and grows if `size` is larger. It never shrinks, since that could hide bad findings.
     """
     record, ears = run.decided(), run.frame(EARS, ["ear_id", "side", "kept"])
-    kept, audit = ears[ears.kept], standing(run)
+    kept, audit = ears[ears.kept], _stored(run)
     if kept.empty:
         raise InputError(f"{run} has no kept ear to audit")
+    if audit and audit.basis != _basis_digest(record):
+        log.info("The photos, rules or models have changed since the last audit, so this one begins anew.")
+        audit = None
     if audit and size > len(audit.sides):
         as_drawn = ears.ear_id[ears.kept | ears.ear_id.isin(list(audit.sides))]
         if _seed_of_draw(as_drawn, record) != audit.lot:
@@ -119,14 +133,16 @@ def draw(run: Run, size: int) -> Audit:
     return audit
 
 
-def outcome(run: Run) -> AuditResult | None:
-    """Return the counts of the run's standing audit; None if there is none.
+def outcome(run: Run) -> AuditResult | LapsedAudit | None:
+    """Return the counts of the run's audit, or the fact that it has lapsed; None if there is none.
 
     Ears that left the release before they were judged, such as by an exclusion, leave the sample.
     """
-    audit = standing(run)
+    audit = _stored(run)
     if audit is None:
         return None
+    if audit.basis != _basis_digest(run.decided()):
+        return LapsedAudit(len(audit.findings)) if audit.findings else None
     ears = run.frame(EARS, ["ear_id", "reason"])
     can_be_judged = ears.ear_id.isin(list(audit.sides)) & ~ears.reason.isin(REASONS_A_REVIEWER_CANNOT_LIFT)
     sample = set(ears.ear_id[can_be_judged]) | audit.findings.keys()
