@@ -11,10 +11,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 
 from curate.errors import CurateError, InputError
+from curate.reviewing import ear_cards
 from curate.reviewing.pictures import Pictures
+from curate.reviewing.queue import PHOTO_VIEWS
 from curate.reviewing.review_session import ReviewSession, Word
+from curate.reviewing.tabs import Tabs
 
 T = TypeVar("T")
+Answer = Literal["same", "different", ""]
 PREFIX = "/earcurate"
 _NO_STORE = {"cache-control": "no-store"}  # an excluded photo must not outlive the review in a browser's cache
 
@@ -24,19 +28,23 @@ class _Query(BaseModel):
 
     session: str = ""  # the id of the review session that the page knows; empty in its first request
     since: int = 0  # the review session's version that the page has seen
+    tab: str = ""  # the id that the page has given itself
+    held: list[str] = []  # the ears that the page shows or will show next, and that other tabs should skip
     ear_ids: list[str] = []
+    shown_statuses: dict[str, str] = {}  # by ear_id, as they were on screen at the key
     word: Word | None = None
     action: NonNegativeInt | None = None
     subject: str = ""
     other: str = ""
-    decision: Literal["same", "different"] | None = None
+    decision: Answer | None = None
+    shown_decision: Answer = ""
 
 
 class Api:
     """The routes that the page calls. Each route has the name of its method."""
 
     def __init__(self, session: ReviewSession, pictures: Pictures) -> None:
-        self._session, self._pictures = session, pictures
+        self._session, self._pictures, self._tabs = session, pictures, Tabs()
 
     def router(self) -> Router:
         questions = (
@@ -52,19 +60,21 @@ class Api:
         return Router(
             [
                 *(Route(f"{PREFIX}/{each.__name__}", self._endpoint(each), methods=["POST"]) for each in questions),
+                Route(f"{PREFIX}/close/{{tab}}", self.close, methods=["POST"]),
                 Route(f"{PREFIX}/crop/{{ear_id}}", self.crop),
                 Route(f"{PREFIX}/photo/{{ear_id}}", self.photo),
             ]
         )
 
     def queue(self, query: _Query) -> dict[str, Any]:
-        """Return the queue's cards, the ear ids of each view, the subjects, and the pairs of subjects."""
+        """Return the cards of the grid's ears, the order of the queue, the views, the subjects and their pairs."""
         session = self._session
-        ears = session.queued.of_rows(session.queue.rows)
-        views = {name: members[ears.row] & (ears.reason != "excluded") for name, members in session.queue.views.items()}
+        listed = session.queued.of_rows(session.queue.listed).query("reason != 'excluded'")
         return {
-            **self._listing(session.queue_cards()),
-            "views": {name: ears.ear_id[members].tolist() for name, members in views.items() if members.any()},
+            **self._listing(session.cards_of(session.queued.ears.ear_id)),
+            "queue": listed.ear_id[listed.row.isin(session.queue.rows)].tolist(),
+            "listed": listed.ear_id.tolist(),
+            "views": [{"name": name, "is_of_photos": name in PHOTO_VIEWS} for name in session.queue.view_names],
             "subjects": session.subjects.names,
             "pairs": session.subjects.pairs,
         }
@@ -83,9 +93,14 @@ class Api:
 
     def decide(self, query: _Query) -> dict[str, Any]:
         """Save a decision, and return the number of its ears and the action number that takes it back."""
-        if len(self._session.ears_of(query.ear_ids)) < len(set(query.ear_ids)):
+        ears = self._session.ears_of(query.ear_ids)
+        if len(ears) < len(set(query.ear_ids)):
             raise InputError("Some of these ears are no longer in the review; reload the page.")
-        count, action = self._session.decide(query.ear_ids, _required(query.word))
+        if query.word == "undo" and ears.tab.isin(self._tabs.others(query.tab)).any():
+            raise InputError("That was decided in another tab. K, X, L or R overrules it.")
+        if query.word == "confirm" and any(_has_changed(ear, query.shown_statuses) for ear in ears.itertuples()):
+            raise InputError("A verdict changed just before your key. Look at it again.")
+        count, action = self._session.decide(query.ear_ids, _required(query.word), query.tab)
         return {"count": count, "action": action}
 
     def take_back(self, query: _Query) -> dict[str, Any]:
@@ -97,9 +112,15 @@ class Api:
         return {"likeness": self._session.subjects.likeness(query.subject, query.other, query.ear_ids)}
 
     def pair(self, query: _Query) -> dict[str, Any]:
-        """Save whether two subjects are the same person, and return all the pairs."""
-        self._session.decide_pair(query.subject, query.other, _required(query.decision))
-        return {"pairs": self._session.subjects.pairs}
+        """Save whether two subjects are the same person. `_endpoint` adds the changed pairs to the answer."""
+        self._session.decide_pair(query.subject, query.other, _required(query.decision), query.shown_decision)
+        return {}
+
+    def close(self, request: Request) -> Response:
+        """Give up the share of a tab that is being closed."""
+        with self._session.lock:
+            self._tabs.close(request.path_params["tab"])
+        return Response()
 
     def crop(self, request: Request) -> Response:
         """Return an ear's crop, or status 404."""
@@ -121,7 +142,7 @@ class Api:
         ear_id = request.path_params["ear_id"]
         with session.lock:
             photos = session.ears_of([ear_id])
-            photos = photos if len(photos) else session.subjects.photo_of(ear_id)
+            photos = photos if len(photos) else session.subjects.photos_of([ear_id])
             if photos.empty:
                 return _image_response(None)
             path = self._pictures.photo_path(photos.content_hash.iloc[0])
@@ -135,8 +156,21 @@ class Api:
         best = best[best.folder.isin({card["subject"] for card in cards})]
         return {"cards": cards, "best": best[["folder", "ear_id", "side"]].to_numpy().tolist()}
 
+    def _news(self, query: _Query) -> dict[str, Any]:
+        """Return the ears that other tabs hold, and whatever has changed since the version that the page has seen."""
+        session = self._session
+        taken = self._tabs.hold(query.tab, query.held)
+        news: dict[str, Any] = {"session": session.id, "version": session.version, "taken": sorted(taken)}
+        if not query.session:
+            return news | {"progress": session.progress()}
+        if query.since < session.version:
+            news |= {"changed": session.changes_since(query.since), "progress": session.progress()}
+        if query.since < session.pairs_version:
+            news["pairs"] = session.subjects.pairs
+        return news
+
     def _endpoint(self, answer: Callable[[_Query], dict[str, Any]]) -> Callable[[Request], Awaitable[Response]]:
-        """Return an HTTP handler that calls `answer`, and adds the cards changed since the page last asked."""
+        """Return an HTTP handler that calls `answer`, and adds what has changed since the page last asked."""
         session = self._session
 
         def respond(body: bytes) -> Response:
@@ -145,12 +179,7 @@ class Api:
                 if query.session not in ("", session.id):
                     return JSONResponse({"error": "The review has been started anew."}, 410)
                 with session.lock:
-                    answered = answer(query) | {"session": session.id, "version": session.version}
-                    if not query.session:
-                        answered["progress"] = session.progress()
-                    elif query.since != session.version:
-                        answered |= {"changed": session.changes_since(query.since), "progress": session.progress()}
-                    return JSONResponse(answered)
+                    return JSONResponse(answer(query) | self._news(query))
             except (CurateError, ValidationError) as error:
                 return JSONResponse({"error": str(error)}, 400)
 
@@ -158,6 +187,12 @@ class Api:
             return await run_in_threadpool(respond, await request.body())
 
         return endpoint
+
+
+def _has_changed(ear: Any, shown_statuses: dict[str, str]) -> bool:
+    """Return whether an ear's verdict or side is no longer the one that was shown."""
+    now = ear_cards.status(ear.kept, ear.reason, ear.side, reviewed=False)
+    return shown_statuses.get(ear.ear_id, now).removeprefix(ear_cards.DECIDED_MARK) != now
 
 
 def _required(value: T | None) -> T:

@@ -1,4 +1,4 @@
-"""How the App first looks: its colours, its sidebar and its panels."""
+"""How the App first looks: its colours and its sidebar."""
 
 import itertools
 
@@ -8,8 +8,6 @@ from fiftyone.core.odm.dataset import ActiveFields
 from curate.reviewing.ear_cards import status
 from curate.runs.reasons import REASONS
 
-HOME = "?view=all-ears&workspace=review"
-_PANEL = "earcurate_review"  # as the plugin registers it
 # By whether an ear is kept, and whether a person has decided that.
 _CHIP_COLOURS = {(True, False): "#3c5a48", (False, False): "#6b4347", (True, True): "#00a152", (False, True): "#e5173f"}
 _BOX_COLOURS = {True: "#00e676", False: "#ff1744"}  # by whether an ear is kept
@@ -24,7 +22,7 @@ _OPEN_GROUPS = ("review", "labels")
 
 
 def apply(dataset: fo.Dataset) -> None:
-    """Save the review's colours, sidebar groups and workspace in the dataset."""
+    """Save the review's colours and sidebar groups in the dataset."""
     config, fields = dataset.app_config, dataset.get_field_schema()
     boxes, chips = {}, {}
     for reason, side, decided in itertools.product([None, *REASONS], ["left", "right"], [False, True]):
@@ -50,8 +48,6 @@ def apply(dataset: fo.Dataset) -> None:
         fo.SidebarGroupDocument(name=name, paths=paths, expanded=name in _OPEN_GROUPS) for name, paths in groups.items()
     ]
     dataset.save()
-    panel, grid = fo.Panel(type=_PANEL, pinned=True), fo.Panel(type="Samples", pinned=True)
-    dataset.save_workspace("review", fo.Space(children=[panel, grid], active_child=panel.component_id))
 
 
 def _by_value(colours: dict[str, str]) -> list[dict[str, str]]:

@@ -6,22 +6,13 @@ import pandas as pd
 
 from curate.cleaning.verdicts import BORDERLINE_EAR_SCORE, DOUBTFUL_SIDE_SCORE
 from curate.curation import crops
+from curate.reviewing.queue import Queue
 from curate.runs.settings import Rules
 
 DECIDED_MARK = "✔ "
 
 
-class Shown(TypedDict):
-    """The part of an ear's card that a decision can change."""
-
-    verdict: str  # kept or rejected
-    reason: str | None
-    side: str
-    reviewed: bool
-    status: str  # all of these in a few words
-
-
-class EarCard(Shown):
+class EarCard(TypedDict):
     """Everything that the page shows about one ear."""
 
     ear_id: str
@@ -29,49 +20,53 @@ class EarCard(Shown):
     file_img: str
     split: str
     quality: float | None
+    identity_score: float | None
     in_photo: list[float]  # its box as x, y, width and height, in shares of the photo
     in_crop: list[float]  # the same box in shares of the stored crop
+    is_audited: bool  # whether it is in the sample of this review's audit
+    verdict: str  # kept or rejected
+    reason: str | None
+    side: str
+    reviewed: bool
+    status: str  # the four above in a few words
+    views: list[str]
     doubts: list[str]
     is_open: bool  # whether it still waits for a reviewer
 
 
 def status(kept: bool, reason: str | None, side: str, reviewed: bool) -> str:
-    """Return an ear's label, such as "kept left" or "✔ rejected: review"."""
-    verdict = f"kept {side}" if kept else f"rejected: {reason}"
+    """Return an ear's label, such as "kept: left ear" or "✔ rejected: review"."""
+    verdict = f"kept: {side} ear" if kept else f"rejected: {reason}"
     return DECIDED_MARK + verdict if reviewed else verdict
 
 
-def shown(ear: Any) -> Shown:
-    """Return the part of an ear's card that a decision can change."""
-    reason = None if ear.kept else ear.reason
-    return {
-        "verdict": "kept" if ear.kept else "rejected",
-        "reason": reason,
-        "side": ear.side,
-        "reviewed": ear.reviewed,
-        "status": status(ear.kept, reason, ear.side, ear.reviewed),
-    }
+def card(ear: Any, photo_size: tuple[int, int], rules: Rules, queue: Queue) -> EarCard:
+    """Return an ear's card. That of an audited ear leaves out the models' doubts, which would sway the auditor.
 
-
-def card(ear: Any, photo_size: tuple[int, int], rules: Rules) -> EarCard:
-    """Return an ear's card.
-
-    `ear` is a row of a judged `Batch`, with a column `is_open`. `photo_size` is (width, height).
+    `ear` is a row of a judged `Batch`, with the columns `is_open` and `is_audited`. `photo_size` is (width, height).
     """
+    reason = None if ear.kept else ear.reason
     width, height = photo_size
     pad = crops.margin(ear.height, ear.width)
     crop_width, crop_height = ear.width + 2 * pad, ear.height + 2 * pad
     return {
-        **shown(ear),
         "ear_id": ear.ear_id,
         "subject": ear.folder,
         "file_img": ear.file_img,
         "split": ear.split,
         "quality": None if pd.isna(ear.quality) else ear.quality,
+        "identity_score": None if pd.isna(ear.identity_score) else ear.identity_score,
         "in_photo": [ear.x / width, ear.y / height, ear.width / width, ear.height / height],
         "in_crop": [pad / crop_width, pad / crop_height, ear.width / crop_width, ear.height / crop_height],
+        "is_audited": ear.is_audited,
+        "verdict": "kept" if ear.kept else "rejected",
+        "reason": reason,
+        "side": ear.side,
+        "reviewed": ear.reviewed,
+        "status": status(ear.kept, reason, ear.side, ear.reviewed),
+        "views": queue.views_of(ear.row, reason),
+        "doubts": [] if ear.is_audited else _doubts(ear, rules),
         "is_open": ear.is_open,
-        "doubts": _doubts(ear, rules),
     }
 
 

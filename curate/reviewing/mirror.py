@@ -46,7 +46,8 @@ class Mirror:
                 for place, ear in enumerate(ears)
                 for name, value in now.get(ear.get("ear_id"), {}).items()
             }
-            updates.append(UpdateOne({"_id": sample["_id"]}, {"$set": fields | of_sample(_without_drawn_boxes(ears))}))
+            fields |= of_sample(sample["kind"], _without_drawn_boxes(ears))
+            updates.append(UpdateOne({"_id": sample["_id"]}, {"$set": fields}))
         if not updates:
             return
         self._samples.bulk_write(updates)

@@ -33,6 +33,14 @@ class Pictures:
     def photo_path(self, photo_hash: str) -> Path:
         return self._folder / f"photo-{photo_hash}.jpg"
 
+    @property
+    def are_photos_archived(self) -> bool:
+        """Whether the source is an archive, which has to be read up to each photo."""
+        try:
+            return self._source().is_packed
+        except InputError:
+            return False
+
     def write_crops(self, ears: pd.DataFrame) -> None:
         for ear, png in shards.crops(self._run, ears):
             if png:  # an erased crop is empty

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from curate.runs.reasons import REASONS, REASONS_A_REVIEWER_CANNOT_LIFT
 from curate.runs.run import EARS, IMAGES, Run
 
 PHOTO_VIEWS = ("more than two ears", "doubtful owner", "copied elsewhere", "rejected: owner")
+BY_SUBJECT = "by subject"
+_REJECTED = "rejected: "
 _COLUMNS = [
     *("photo", "ear_nonear", "side_score", "kept", "reason", "reviewed", "doubt"),
     *("owner_doubtful", "identity_doubtful", "identity_score"),
@@ -28,7 +31,33 @@ class Queue:
 
     rows: np.ndarray  # of the ears table, in the order to review them in
     earlier: np.ndarray  # more rows to show in the grid: ears that have been decided before
-    views: dict[str, np.ndarray]  # by name, whether each of the run's ears belongs to it
+    views: dict[str, np.ndarray]  # by name, whether each of the run's ears belonged to it at the start
+
+    @cached_property
+    def listed(self) -> np.ndarray:
+        """The rows of all the ears that the views may hold."""
+        return np.concatenate([self.rows, self.earlier])
+
+    @cached_property
+    def view_names(self) -> list[str]:
+        """The views that the App offers: those with an ear in the run, and that of the reviewer's rejections."""
+        return [name for name, members in self.views.items() if members.any() or name == f"{_REJECTED}review"]
+
+    def views_of(self, row: int, reason: str | None) -> list[str]:
+        """Return the views that hold an ear now, in the grid and in the panel. `reason` is None for a kept ear."""
+        if row not in self._listed_set:
+            return []
+        of_verdict = _REJECTED + reason if reason else BY_SUBJECT
+
+        def holds(name: str) -> bool:
+            follows_verdicts = name == BY_SUBJECT or name.startswith(_REJECTED)
+            return name == of_verdict if follows_verdicts else self.views[name][row]
+
+        return list(filter(holds, self.view_names))
+
+    @cached_property
+    def _listed_set(self) -> set[int]:
+        return set(self.listed.tolist())
 
 
 def choose_queue(run: Run, limit: int, subjects: Sequence[str] = (), audit: Audit | None = None) -> Queue:
@@ -90,10 +119,8 @@ def _views(ears: pd.DataFrame, photos: pd.DataFrame, min_ear_score: float) -> di
         "doubtful identity": ears.identity_doubtful,
         "more than two ears": np.bincount(photo, is_ear, len(photos))[photo] > 2,
         "copied elsewhere": photos.copy_elsewhere.to_numpy()[photo],
-        "by subject": ears.kept,
+        BY_SUBJECT: ears.kept,
     } | {
-        f"rejected: {reason}": ears.reason == reason
-        for reason in REASONS
-        if reason not in REASONS_A_REVIEWER_CANNOT_LIFT
+        _REJECTED + reason: ears.reason == reason for reason in REASONS if reason not in REASONS_A_REVIEWER_CANNOT_LIFT
     }
     return {name: np.asarray(members) for name, members in views.items()}

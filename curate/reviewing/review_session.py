@@ -25,7 +25,7 @@ Word = Literal["keep", "reject", "left", "right", "undo", "confirm"]
 SIDES = ("left", "right")
 # Confirming an ear rejected for one of these records a rejection. The other reasons are measured, and follow the rules.
 _JUDGEMENT_REASONS = ("ear_score", "owner", "conflict", "identity")
-_DECISION_COLUMNS = ["ear_id", "decision", "side", "reviewed"]
+_DECISION_COLUMNS = ["ear_id", "decision", "side", "reviewed", "tab"]
 
 
 class RunRebuiltError(CurateError):
@@ -70,13 +70,15 @@ class ReviewSession:
         self.on_change: Callable[[list[EarCard]], None] = lambda changed: None
         self.subjects, self._journal = SubjectPages(run), Journal(run)
         self._batches: dict[str, Batch] = {}  # the queue, and whatever else the reviewer has opened
-        self.queued = self._load_batch("queue", np.concatenate([queue.rows, queue.earlier]))
-        self._changes: list[str] = []  # the id of each ear whose card has changed, oldest first
+        self.queued = self._load_batch("queue", queue.listed)
+        self._changes: list[set[str]] = []  # for each version, the ids of the ears whose cards it changed
+        self.pairs_version = 0  # the last version that may have changed an answer about two subjects
         self._actions: list[_Action] = []
+        self._tab_of_ear: dict[str, str] = {}  # the browser tab that made each ear's latest decision
 
     @property
     def version(self) -> int:
-        """Return a number that grows whenever an ear's card changes."""
+        """Return a number that grows whenever an ear's card or an answer about two subjects changes."""
         return len(self._changes)
 
     def progress(self) -> Progress:
@@ -95,7 +97,7 @@ class ReviewSession:
 
     def changes_since(self, version: int) -> list[EarCard]:
         """Return the cards that have changed since this version, including those of excluded ears."""
-        return self.cards_of(self._changes[version:], excluded_too=True)
+        return self.cards_of(set().union(*self._changes[version:]), excluded_too=True)
 
     def cards_of(self, ear_ids: Collection[str], excluded_too: bool = False) -> list[EarCard]:
         """Return one card for each of these ears that is loaded."""
@@ -128,13 +130,17 @@ class ReviewSession:
         return self._cards(batch, ears.loc[latest.sort_values(ascending=False).index])
 
     def ears_of(self, ear_ids: Collection[str]) -> pd.DataFrame:
-        """Return the rows of these ears, with their photos' `path` and hashes. Excluded ears are left out."""
+        """Return the rows of these ears, with their photos' `path` and hashes. Excluded ears are left out.
+
+        The column `tab` names the browser tab that decided an ear last, and is empty text if none did.
+        """
         about_photo = ["path", "content_hash", "perceptual_hash"]
         holding = self._batches_with(ear_ids) or [(self.queued, self.queued.ears[:0])]
         ears = pd.concat(ears.join(batch.photos[about_photo], on="photo") for batch, ears in holding)
-        return ears[ears.reason != "excluded"].drop_duplicates("ear_id").reset_index(drop=True)
+        ears = ears[ears.reason != "excluded"].drop_duplicates("ear_id").reset_index(drop=True)
+        return ears.assign(tab=pd.array([self._tab_of_ear.get(ear_id, "") for ear_id in ears.ear_id], "str"))
 
-    def decide(self, ear_ids: Collection[str], word: Word) -> SavedDecision:
+    def decide(self, ear_ids: Collection[str], word: Word, tab: str = "") -> SavedDecision:
         """Write a decision on these ears to disk, then show it."""
         ears = self.ears_of(ear_ids)
         lines = ears.assign(**_decision_and_side(ears, word))
@@ -142,6 +148,7 @@ class ReviewSession:
             lines = lines[self._is_open(ears) | (ears.decision.isna() & (lines.decision != ""))]
         findings = dict(self._audit.findings) if self._audit else {}
         changed = self._write(lines)
+        self._tab_of_ear |= dict.fromkeys(lines.ear_id, tab)
         after = self.ears_of(lines.ear_id)
         if self._audit:
             self._record_audit_findings(self._audit, after, is_judged=word != "undo")
@@ -152,7 +159,7 @@ class ReviewSession:
     def take_back(self, number: int) -> list[str]:
         """Restore the ears of an action to their state before it, and return their ids.
 
-        An ear that has been decided again since then stays as it is.
+        An ear that another tab or command has decided since then stays as it is.
         """
         action = self._actions[number]
         untouched = self.ears_of(action.after.ear_id)[_DECISION_COLUMNS].merge(action.after[_DECISION_COLUMNS]).ear_id
@@ -162,6 +169,7 @@ class ReviewSession:
             decision=earlier.decision.fillna(""), side=earlier.side.where(earlier.side != earlier.model_side, "")
         )
         changed = self._write(pd.concat([ears.assign(decision="undo", side=""), as_before]))
+        self._tab_of_ear |= dict(zip(ears.ear_id, ears.tab, strict=True))
         if self._audit:
             others = {key: found for key, found in self._audit.findings.items() if key not in set(untouched)}
             self._audit.findings = others | {key: action.findings[key] for key in action.findings.keys() & untouched}
@@ -169,10 +177,10 @@ class ReviewSession:
         self._publish_changes(changed)
         return ears.ear_id.tolist()
 
-    def decide_pair(self, subject: str, other: str, decision: str) -> None:
-        """Record whether two subjects are the same person, and update the verdicts."""
-        self.subjects.decide(subject, other, decision)
-        self._publish_changes(self._judge_again())
+    def decide_pair(self, subject: str, other: str, decision: str, shown: str) -> None:
+        """Replace the `shown` answer on whether two subjects are the same person, and update the verdicts."""
+        self.subjects.decide(subject, other, decision, shown)
+        self._publish_all()
 
     def sync_with_run(self) -> list[str] | None:
         """Load the changes that other commands have made to the run.
@@ -197,7 +205,7 @@ class ReviewSession:
             if not (decisions_changed or pairs_changed):
                 return None
         self._journal.refresh()
-        self._publish_changes(self._judge_again())
+        self._publish_all()
         return excluded_ids
 
     def _stored(self, *columns: str) -> pd.DataFrame:
@@ -232,8 +240,13 @@ class ReviewSession:
 
     def _publish_changes(self, changed: set[str]) -> None:
         """Make the changed cards available to the page, and pass them to `on_change`."""
-        self._changes += changed
+        self._changes.append(changed)
         self.on_change(self.cards_of(changed))
+
+    def _publish_all(self) -> None:
+        """Judge all the loaded ears again, and make their changes and the pairs of subjects available to the page."""
+        self._publish_changes(self._judge_again())
+        self.pairs_version = self.version
 
     def _record_audit_findings(self, audit: Audit, ears: pd.DataFrame, is_judged: bool) -> None:
         """Save the audit's finding for each of these ears in its sample, or remove it unless `is_judged`."""
@@ -258,12 +271,14 @@ class ReviewSession:
 
     def _cards(self, batch: Batch, ears: pd.DataFrame, excluded_too: bool = False) -> list[EarCard]:
         ears = ears if excluded_too else ears[ears.reason != "excluded"]
-        ears = ears.assign(is_open=self._is_open(ears))
-        if self._audit:  # an earlier ✔ would bias the audit
-            ears["reviewed"] &= ~ears.is_open
+        ears = ears.assign(is_open=self._is_open(ears), is_audited=False)
+        if self._audit:
+            ears["is_audited"] = ears.ear_id.isin(list(self._audit.sides))
+            ears["reviewed"] &= ~ears.is_open  # an earlier ✔ would bias the audit
         sizes: Sequence[tuple[int, int]] = batch.photos[["width", "height"]].take(ears.photo).to_numpy().tolist()
         return [
-            ear_cards.card(ear, size, batch.record.rules) for ear, size in zip(ears.itertuples(), sizes, strict=True)
+            ear_cards.card(ear, size, batch.record.rules, self.queue)
+            for ear, size in zip(ears.itertuples(), sizes, strict=True)
         ]
 
 

@@ -14,13 +14,15 @@ from hypercorn.config import Config
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse
+from starlette.routing import request_response
 from starlette.types import ASGIApp
 
+from curate.reviewing import tab_state
 from curate.reviewing.api import PREFIX
-from curate.reviewing.appearance import HOME
 
 # Even with tracking off, the App asks Google for its fonts. The browser enforces this policy instead.
 _CONTENT_SECURITY_POLICY = b"default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:; frame-ancestors 'self'"
+_FIRST_VIEW = "all-ears"
 _GRACEFUL_STOP_SECONDS = 0.5
 _POLL_SECONDS = 0.1
 _JOIN_TIMEOUT_SECONDS = 5
@@ -44,9 +46,11 @@ def serving(listener: socket.socket, dataset: str, api: ASGIApp) -> Iterator[Non
         path, is_navigation = request.url.path, request.headers.get("sec-fetch-mode") == "navigate"
         is_earlier_review = path.startswith("/datasets/ears-") and path != f"/datasets/{dataset}"
         if path == "/" or is_earlier_review:
-            return RedirectResponse(f"/datasets/{dataset}{HOME}")
+            return RedirectResponse(f"/datasets/{dataset}?view={_FIRST_VIEW}")
         if _is_from_another_site(request) and not (is_navigation and path.startswith("/datasets/")):
             return PlainTextResponse("Only the App's own page may ask this.", 403)
+        if path == tab_state.PATH:
+            return request_response(tab_state.event_stream)
         return api if path.startswith(f"{PREFIX}/") else app
 
     async def confined(scope: Any, receive: Any, send: Any) -> None:

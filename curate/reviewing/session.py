@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
+import pandas as pd
 
 from curate.cleaning.decisions import audit
 from curate.cleaning.decisions.importing import import_csv
@@ -102,8 +102,10 @@ def _prepare(run: Run, settings: ReviewSettings, cache: Path) -> tuple[ReviewSes
     sample = audit.draw(run, settings.audit) if settings.audit else None
     queue = choose_queue(run, settings.limit, settings.subject, sample)
     session, pictures = ReviewSession(run, queue, sample), Pictures(run, cache)
-    ears = session.queued.of_rows(np.concatenate([queue.rows, queue.earlier]))
+    ears = session.queued.of_rows(queue.listed)
     photos = session.queued.photos.take(ears.photo.unique())
+    if pictures.are_photos_archived:  # the page cannot fetch a subject's photo later
+        photos = pd.concat([photos, session.subjects.portraits(ears.folder)]).drop_duplicates("path")
     in_run = counted(run.funnel["ears"], "ear")
     log.info(f"Queued {len(queue.rows):,} of the run's {in_run}. Reading {counted(len(photos), 'photo')}...")
     pictures.write_crops(ears)

@@ -17,6 +17,7 @@ from curate.runs.released import Released
 from curate.runs.run import EARS, IMAGES, Run
 
 _BEST_EARS_PER_SIDE = 9
+_PORTRAITS_PER_SUBJECT = 2  # the page shows the first that is not the photo under review
 _LOCK_WAIT_SECONDS = 5
 
 
@@ -107,17 +108,33 @@ class SubjectPages:
         )
         return best[["ear_id", "shard", "folder", "side", "photo"]]
 
-    def photo_of(self, ear_id: str) -> pd.DataFrame:
-        """Return the `path` and `content_hash` of the photo of one of `best_ears`, or no row for any other ear."""
-        numbers = self.best_ears.photo[self.best_ears.ear_id == ear_id]
+    def photos_of(self, ear_ids: Collection[str]) -> pd.DataFrame:
+        """Return the `path` and `content_hash` of the photos of those of these ears that are among `best_ears`."""
+        numbers = self.best_ears.photo[self.best_ears.ear_id.isin(ear_ids)].drop_duplicates()
         return self._run.rows(IMAGES, numbers, ["path", "content_hash", "excluded"]).query("not excluded")
 
-    def decide(self, subject: str, other: str, decision: str) -> None:
-        """Write to the file of pairs whether two subjects are the same person."""
+    def portraits(self, subjects: Collection[str]) -> pd.DataFrame:
+        """Return the `path` and `content_hash` of the photos with which the page shows who these subjects are."""
+        best = self.best_ears[self.best_ears.folder.isin(subjects)]
+        return self.photos_of(best.groupby("folder").head(_PORTRAITS_PER_SUBJECT).ear_id)
+
+    def decide(self, subject: str, other: str, decision: str, shown: str) -> None:
+        """Write to the file of pairs whether two subjects are the same person. Empty text withdraws the answer.
+
+        `shown` is the answer that the reviewer saw. One that someone else has given since then is not replaced.
+        """
         cells = pd.DataFrame({"subject": [subject], "other": [other], "decision": [decision]}, dtype="str")
         sheet = Sheet("the decision", cells, header_line=0)
+        found = self._record.lookalikes or []
         with locked(self._run, wait=_LOCK_WAIT_SECONDS):
             same_person_file.check_names(sheet, self._home_splits)
-            pairs = same_person_file.listed(self._run, self._record.lookalikes or [], self._home_splits, imported=sheet)
+            pairs = same_person_file.listed(self._run, found, self._home_splits)
+            is_this_pair = (pairs.lines.subject == subject) & (pairs.lines.other == other)
+            if (pairs.lines.decision[is_this_pair] != shown).any():
+                raise InputError("Someone else has answered this meanwhile.")
+            if decision:
+                pairs = same_person_file.listed(self._run, found, self._home_splits, imported=sheet)
+            else:
+                pairs.lines.loc[is_this_pair, "decision"] = ""
             same_person_file.write(self._run, pairs)
         self.refresh()

@@ -3,6 +3,7 @@ import re
 import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.kit import need, started, wait_for
 
@@ -19,23 +20,16 @@ def reviewing():
             log.open("w") as output,
             started("curate.review", run, "--no-browser", "--port", port, *options, stdout=output) as review,
         ):
-            wait_for(lambda: "ears to review" in log.read_text() or review.poll() is not None)
+            wait_for(lambda: " to review at " in log.read_text() or review.poll() is not None)
             assert review.poll() is None, log.read_text()
             yield review, re.search(r"review at (\S+)", log.read_text())[1]
 
     return start
 
 
-@pytest.fixture
-def page(browser):
-    """Yield a browser page. The test fails if it requests anything but the review, or if a plugin script fails."""
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}), []
-    page.set_default_timeout(30_000)
-    page.route(
-        lambda address: not address.startswith(("http://127.0.0.1:", "blob:", "data:")),
-        lambda route: (faults.append(route.request.url), route.abort()),
-    )
-    page.on("pageerror", lambda error: "/plugins/" in error.stack and faults.append(error.stack))
-    yield page
-    page.close()
-    assert faults == []
+@pytest.fixture(scope="module")
+def browser():
+    """Yield a browser that draws on the CPU directly, which costs less than an emulated GPU."""
+    need(shutil.which("chromium"), "chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])

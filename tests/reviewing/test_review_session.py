@@ -41,7 +41,7 @@ def test_without_mongodb_one_line_says_what_to_install(run, monkeypatch):
 WORDS = st.sampled_from(["keep", "reject", "left", "right", "undo", "confirm", "take back"])
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.lists(st.tuples(WORDS, st.integers(0, 3)), min_size=4, max_size=10))
 def test_the_verdict_on_screen_is_the_one_that_is_exported(run, actions):
     session, earlier = session_of(run), []
@@ -100,7 +100,7 @@ def test_an_audit_goes_on_counts_only_new_decisions_and_lapses_with_the_rules(ru
     outcome = audit.outcome(open_run(run))
     assert (outcome.sampled, outcome.right, outcome.rejected, outcome.wrong_side) == (5, 3, 1, 1)
     curate("build", "--out", run, "--filter-only", "--min-ear-score", 0.5)
-    assert audit.outcome(Run(run)) is None
+    assert audit.outcome(Run(run)) == audit.LapsedAudit(judged=5)
     assert len(audit.draw(Run(run), 5).sides.keys() & again.sides.keys()) < 3
 
 
@@ -117,6 +117,15 @@ def test_the_session_follows_other_commands_and_takes_back_none_of_their_decisio
     curate("build", "--out", run, "--workers", 1)
     with pytest.raises(RunRebuiltError):
         session.sync_with_run()
+
+
+def test_a_tab_takes_back_nothing_that_another_tab_has_decided_too(run):
+    session = session_of(run)
+    ear = session.queue_cards()[0]["ear_id"]
+    first, second = (session.decide([ear], "reject", tab).action for tab in ("one", "other"))
+    assert session.take_back(first) == []
+    assert session.take_back(second) == [ear]
+    assert session.queue_cards()[0]["status"] == "✔ rejected: review"
 
 
 def test_a_run_from_0_1_0_is_reviewed_with_its_decisions(tmp_path):

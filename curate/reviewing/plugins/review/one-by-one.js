@@ -1,112 +1,95 @@
 // One ear at a time, beside its photo, its subject's best other ears, and a photo that shows who the subject is.
-import { decide, ears, picture, say, session, takeBack } from "./session.js";
-import { Boxed, Crop, h, verdictClasses, useControls } from "./parts.js";
+import { Refusal, decide, isLastActionAmong, takeBack, willBeDecided, wordFor } from "./actions.js";
+import { isFree, isOpen, openSubject, upcoming, useHold } from "./lists.js";
+import { Boxed, Button, References, Status, h, referencePictures, verdictClasses } from "./parts.js";
+import { picture } from "./pictures.js";
+import { requireSeen, useSeen } from "./seen.js";
+import { go, goBack, goOn, session } from "./session.js";
+import { CLEAR, EAR_LABELS, MOVE_LABELS, counted, withCommas } from "./words.js";
 
-const MAX_OTHER_EARS = 5;
 const PRELOADED_EARS = 3;
+const HELD_EARS = 8; // ahead of the one on screen
 
-/** Return the subject's best other ears, with those of the same side first. */
-function bestOthers(card) {
-  const isUsable = ({ ear_id }) => ear_id !== card.ear_id && session.cards.get(ear_id)?.verdict !== "rejected";
-  const others = (session.best.get(card.subject) ?? []).filter(isUsable);
-  const sameSide = others.filter(({ side }) => side === card.side);
-  const otherSide = others.filter(({ side }) => side !== card.side);
-  return [...sameSide, ...otherSide].slice(0, MAX_OTHER_EARS);
+/** Return whether an ear's own pictures have loaded, and start to load those that have not. */
+function isLoaded(earId) {
+  const [crop, photo] = [picture("crop", earId), picture("photo", earId)];
+  return Boolean(crop) && photo !== undefined;
 }
 
-/** Return the id of the ear whose photo stands for the subject. It does not change with the side. */
-const portraitOf = (card) => bestOthers({ ...card, side: null })[0].ear_id;
-
-const picturesOf = (earId) => Promise.all([picture("crop", earId), picture("photo", earId)]);
-
-/** Return the ear on screen, which is the last one whose pictures have loaded. Keys apply to it alone. */
-function useShown(earIds, place) {
-  const [shown, setShown] = React.useState(null);
-  const earId = earIds[place];
-  React.useEffect(() => {
-    if (!earId) return setShown(null);
-    let isWanted = true;
-    picturesOf(earId).then(([crop, photo]) => {
-      if (!isWanted) return;
-      setShown({ earId, crop, photo });
-      for (const next of earIds.slice(place + 1, place + 1 + PRELOADED_EARS)) {
-        picturesOf(next);
-        bestOthers(session.cards.get(next)).forEach(({ ear_id }) => picture("crop", ear_id));
-      }
-    });
-    return () => void (isWanted = false);
-  }, [earId]);
-  return shown;
+/** Return the first position after `at` whose ear no other tab holds, or the end of the list. */
+function nextUntaken({ earIds }, at) {
+  const found = earIds.findIndex((id, position) => position > at && !session.taken.has(id));
+  return found < 0 ? earIds.length : found;
 }
 
-export function OneByOne({ earIds, place, goTo, skipsDecided, openSubject }) {
-  const shown = useShown(earIds, place);
-  const earId = earIds[place];
-  const isReady = shown?.earId === earId;
-  // Right after a decision, Undo means that decision, even if the ear that followed it has one of its own.
-  const cameByDeciding = React.useRef(null);
-  React.useEffect(() => {
-    if (cameByDeciding.current !== place) cameByDeciding.current = null;
-  }, [place]);
-  React.useEffect(() => void (cameByDeciding.current = null), [earIds]);
+export function oneByOneControls() {
+  const { list, at, isChosen } = session.place;
+  const card = session.cards.get(list.earIds[at]);
+  const earId = card?.ear_id;
+  // Right after a decision, U means that decision, even if the ear that followed it has one of its own.
+  const undoClears = card && isChosen && willBeDecided(earId, card.reviewed) && !isLastActionAmong([earId]);
 
-  const controls = React.useMemo(() => {
-    const next = () => {
-      const isWanted = (id, at) => at > place && (!skipsDecided || session.cards.get(id).is_open);
-      const found = earIds.findIndex(isWanted);
-      cameByDeciding.current = found < 0 ? earIds.length : found;
-      goTo(cameByDeciding.current);
-    };
-    const undo = async () => {
-      const meansThisEar = cameByDeciding.current !== place && session.cards.get(earId)?.reviewed;
-      if (meansThisEar) return isReady && decide([earId], "undo");
-      const undone = (await takeBack())?.ear_ids.map((id) => earIds.indexOf(id)).filter((at) => at >= 0);
-      if (undone?.length) goTo((cameByDeciding.current = Math.min(...undone)));
-    };
-    return {
-      target: earId ? "this ear" : "no ear",
-      confirmLabel: "It is right",
-      back: () => goTo(Math.max(0, place - 1)),
-      forward: () => goTo(Math.min(earIds.length, place + 1)),
-      act: async (word) => {
-        if (word === "undo") return undo();
-        if (!earId) return say("This list is done.");
-        if (isReady && (await decide([earId], word))) next();
-      },
-    };
-  }, [earIds, place, isReady, skipsDecided]);
-  useControls(controls);
-
-  if (!earId) {
-    const open = earIds.filter((id) => session.cards.get(id).is_open).length;
-    return h("p", { className: "ec-empty" }, `This is the end of the list. Undecided: ${open} of ${ears(earIds.length)}.`);
+  function act(word, time) {
+    if (word === "undo" && !undoClears) return takeBack();
+    if (word === "back") {
+      if (at === 0) throw new Refusal("This is the start of the list.");
+      return goBack({ at: at - 1 });
+    }
+    if (!card) throw new Refusal("This is the end of the list.");
+    if (word === "forward") return goOn({ at: nextUntaken(list, at) });
+    requireSeen(earId, isLoaded(earId), time);
+    decide([earId], wordFor(card, word));
+    if (word !== "undo") goOn({ at: upcoming(list, at, 1)[0] ?? list.earIds.length, isChosen: false });
   }
-  return shown && h(Ear, { ...shown, card: session.cards.get(shown.earId), isReady, openSubject });
+  return { labels: { ...EAR_LABELS, ...(undoClears && { undo: CLEAR }), ...MOVE_LABELS }, target: card ? "this ear" : "no ear", act };
 }
 
-function Ear({ card, crop, photo, isReady, openSubject }) {
-  const others = bestOthers(card);
-  const facts = [card.file_img, card.split, `${card.side} ear`, card.quality !== null && `quality ${card.quality.toFixed(2)}`];
+export function OneByOne() {
+  const { list, at } = session.place;
+  const earId = list.earIds[at];
+  const next = upcoming(list, at, HELD_EARS).map((position) => list.earIds[position]);
+  const isReady = useSeen(earId, Boolean(earId) && isLoaded(earId));
+  useHold(earId ? [earId, ...next] : []);
+  React.useEffect(() => {
+    if (!isReady) return;
+    for (const id of next.slice(0, PRELOADED_EARS)) if (isLoaded(id)) referencePictures(session.cards.get(id));
+  });
+  return earId ? h(Ear, { card: session.cards.get(earId), isReady }) : h(End, list);
+}
+
+function End({ earIds }) {
+  const firstFree = earIds.findIndex(isFree);
   return h(
     "div",
-    { className: `ec-one ${verdictClasses(card)}`, "data-ear": card.ear_id, "data-ready": isReady, key: card.ear_id },
-    h(Boxed, { address: crop, box: card.in_crop, className: "ec-crop", alt: "The ear" }),
-    photo
-      ? h(Boxed, { address: photo, box: card.in_photo, className: "ec-photo", alt: "Its photo" })
-      : h("p", { className: "ec-empty ec-photo" }, "Its photo is not at hand."),
+    { className: "ec-empty" },
+    h("p", null, `This is the end of the list. Undecided: ${withCommas(earIds.filter(isOpen).length)} of ${counted(earIds.length, "ear")}.`),
+    firstFree >= 0 && h(Button, { onClick: () => go({ at: firstFree }) }, "Go to the first undecided ear"),
+  );
+}
+
+/** Return what to tell the reviewer about an ear: the models' doubts, or in an audit what to check. */
+function remarks(card) {
+  if (!card.is_audited) return card.doubts.length ? card.doubts : ["The models have no doubt about it."];
+  return ["Check that it is an ear, and that it is this subject's. If not, press X.", `Check that it is a ${card.side} ear. If not, press L or R.`];
+}
+
+function Ear({ card, isReady }) {
+  const photo = picture("photo", card.ear_id);
+  const facts = [card.file_img, card.split, `${card.side} ear`, card.quality !== null && !card.is_audited && `quality ${card.quality.toFixed(2)}`];
+  return h(
+    "div",
+    { className: `ec-one ${verdictClasses(card)}`, "data-ear": card.ear_id, "data-ready": isReady },
+    h(Boxed, { image: picture("crop", card.ear_id), box: card.in_crop, className: "ec-crop", alt: "The ear" }),
+    photo === null
+      ? h("p", { className: "ec-empty ec-photo" }, "Its photo is not at hand.")
+      : h(Boxed, { image: photo, box: card.in_photo, className: "ec-photo", alt: "Its photo" }),
     h(
       "div",
       { className: "ec-words" },
-      h("span", { className: "ec-status" }, card.status),
+      h(Status, { card }),
       h("p", null, h("a", { onClick: () => openSubject(card.subject), title: "See all its ears" }, card.subject), " · ", facts.filter(Boolean).join(" · ")),
-      (card.doubts.length ? card.doubts : ["The models have no doubt about it."]).map((doubt) => h("p", { key: doubt, className: "ec-doubt" }, doubt)),
+      remarks(card).map((remark) => h("p", { key: remark, className: "ec-doubt" }, remark)),
     ),
-    h(
-      "div",
-      { className: "ec-others" },
-      h("p", null, others.length ? "The subject, and their best other ears" : "The subject has no other kept ear."),
-      others.length > 0 && h(Crop, { earId: portraitOf(card), kind: "photo" }),
-      others.map(({ ear_id }) => h(Crop, { key: ear_id, earId: ear_id })),
-    ),
+    h(References, { card }),
   );
 }

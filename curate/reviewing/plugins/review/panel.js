@@ -1,66 +1,64 @@
-// The Review panel: a list of ears, shown one by one or as sheets; and the pairs of subjects.
-import { ask, say, session, useSession } from "./session.js";
-import { OneByOne } from "./one-by-one.js";
-import { Pairs } from "./pairs.js";
-import { h } from "./parts.js";
-import { EARS_PER_PAGE, Sheet } from "./sheet.js";
+// The Review tab: a list of ears, shown one by one or as sheets; and the pairs of subjects.
+import { DECIDED, QUEUE, SUBJECT, cardsInView, openDecided, openList, openSubject } from "./lists.js";
+import { OneByOne, oneByOneControls } from "./one-by-one.js";
+import { Pairs, nextOpenPair, pairControls } from "./pairs.js";
+import { Button, h } from "./parts.js";
+import { go, session } from "./session.js";
+import { EARS_PER_PAGE, Sheet, sheetControls } from "./sheet.js";
+import { counted, withCommas } from "./words.js";
 
-const QUEUE = "The whole queue";
-const DECIDED = "Decided, latest first";
-const SUBJECT = "A subject, least fitting first";
-const MODES = { one: "One by one", sheet: "Sheets", pairs: "Same person" };
+export const MODES = {
+  one: { label: "One by one", View: OneByOne, controls: oneByOneControls },
+  sheet: { label: "Sheets", View: Sheet, controls: sheetControls },
+  pairs: { label: "Same person", View: Pairs, controls: pairControls },
+};
 
-// FiftyOne unmounts a panel whose tab is hidden, and the reviewer's place must outlast that.
-let remembered = null;
-
-const firstOpen = (earIds) => Math.max(0, earIds.findIndex((id) => session.cards.get(id).is_open));
-const listOf = (name, earIds) => ({ name, earIds, place: firstOpen(earIds) });
-
-export default function Panel() {
-  return useSession().queue ? h(Lists) : h("p", { className: "ec-empty" }, "Loading the queue…");
+/** Return a saved view's name with its size. The grid shows some views as photos, so those are counted too. */
+function viewInWords({ name, is_of_photos }) {
+  const cards = cardsInView(name);
+  const photos = new Set(cards.map(({ split, subject, file_img }) => `${split}/${subject}/${file_img}`));
+  return `${name} (${counted(cards.length, "ear")}${is_of_photos ? ` in ${counted(photos.size, "photo")}` : ""})`;
 }
 
-function Lists() {
-  useSession();
-  const [state, setState] = React.useState(remembered ?? { mode: "one", pair: 0, ...listOf(QUEUE, session.queue) });
-  remembered = state;
-  const change = (changes) => setState((now) => ({ ...now, ...changes }));
-  const { mode, name, earIds, place } = state;
-
-  async function fetchList(question, details, changes) {
-    try {
-      const { cards } = await ask(question, details);
-      change({ earIds: cards.map((card) => card.ear_id), place: 0, ...changes });
-    } catch (error) {
-      say(error.message, true);
-    }
-  }
-  const openSubject = (subject) => fetchList("subject", { subject }, { name: SUBJECT, subject, mode: "sheet" });
-
-  function chooseList({ target }) {
+function ListChoice() {
+  const { list, at } = session.place;
+  const viewLabels = React.useMemo(() => new Map(session.views.map((view) => [view.name, viewInWords(view)])), [session.version]);
+  function onChange({ target }) {
     target.blur(); // or it would take the keys
-    if (target.value === DECIDED) fetchList("decided", {}, { name: DECIDED });
-    else if (target.value === SUBJECT) openSubject(session.cards.get(earIds[place])?.subject ?? session.subjects[0]);
-    else change(listOf(target.value, session.views[target.value] ?? session.queue));
+    if (target.value === DECIDED) openDecided();
+    else if (target.value === SUBJECT) openSubject(session.cards.get(list.earIds[at])?.subject ?? session.subjects[0]);
+    else openList(target.value);
   }
+  const option = (name) => h("option", { key: name, value: name }, viewLabels.get(name) ?? name);
+  const names = new Set([QUEUE, DECIDED, SUBJECT, ...viewLabels.keys(), list.name]);
+  return h("select", { value: list.name, onChange, "aria-label": "List" }, [...names].map(option));
+}
 
-  function chooseSubject({ target, key }) {
-    if (key === "Enter" && session.subjects.includes(target.value)) {
-      openSubject(target.value);
-      target.blur();
-    }
+const SubjectChoice = React.memo(({ subject }) => {
+  function onKeyDown({ target, key }) {
+    if (key !== "Enter") return;
+    openSubject(target.value);
+    if (session.subjects.includes(target.value)) target.blur();
   }
+  return h(
+    React.Fragment,
+    null,
+    h("input", { key: subject, list: "ec-subjects", defaultValue: subject, onKeyDown, "aria-label": "Subject" }),
+    h("datalist", { id: "ec-subjects" }, session.subjects.map((value) => h("option", { key: value, value }))),
+  );
+});
 
-  const goTo = (to) => change({ place: to });
-  const views = {
-    one: () => h(OneByOne, { earIds, place, goTo, openSubject, skipsDecided: name !== DECIDED && name !== SUBJECT }),
-    sheet: () => h(Sheet, { earIds, place, goTo, enlarge: (to) => change({ place: to, mode: "one" }) }),
-    pairs: () => h(Pairs, { place: state.pair, goTo: (pair) => change({ pair }) }),
-  };
-  const modeButton = ([key, label]) =>
-    h("button", { key, "aria-pressed": mode === key, onMouseDown: (event) => event.preventDefault(), onClick: () => change({ mode: key }) }, label);
-  const option = (value) => h("option", { key: value, value }, session.views[value] ? `${value} (${session.views[value].length})` : value);
+function positionInWords({ mode, list, at, pairAt }) {
+  const of = (noun, number, count) => `${noun} ${withCommas(Math.min(number + 1, count))} of ${withCommas(count)}`;
+  if (mode === "pairs") return of("Pair", pairAt, session.pairs.length);
+  if (mode === "sheet") return of("Page", Math.floor(at / EARS_PER_PAGE), Math.ceil(list.earIds.length / EARS_PER_PAGE));
+  return of("Ear", at, list.earIds.length);
+}
 
+export function Panel() {
+  const { place, taken } = session;
+  const modeButton = ([mode, { label }]) =>
+    h(Button, { key: mode, "aria-pressed": mode === place.mode, onClick: () => go({ mode, pairAt: nextOpenPair() }) }, label);
   return h(
     "div",
     { className: "ec-panel" },
@@ -68,20 +66,10 @@ function Lists() {
       "nav",
       null,
       Object.entries(MODES).map(modeButton),
-      mode !== "pairs" && h("select", { value: name, onChange: chooseList, "aria-label": "List" }, [QUEUE, DECIDED, SUBJECT, ...Object.keys(session.views)].map(option)),
-      mode !== "pairs" &&
-        name === SUBJECT &&
-        h("input", { key: state.subject, list: "ec-subjects", defaultValue: state.subject, onKeyDown: chooseSubject, "aria-label": "Subject" }),
-      name === SUBJECT && h("datalist", { id: "ec-subjects" }, session.subjects.map((value) => h("option", { key: value, value }))),
-      h("span", { className: "ec-place" }, positionInWords(state)),
+      place.mode !== "pairs" && h(ListChoice),
+      place.mode !== "pairs" && place.list.name === SUBJECT && h(SubjectChoice, { subject: place.list.subject }),
+      h("span", { className: "ec-place" }, taken.size > 0 && `Other tabs are working on ${counted(taken.size, "ear")} · `, positionInWords(place)),
     ),
-    views[mode](),
+    h(MODES[place.mode].View),
   );
-}
-
-function positionInWords({ mode, earIds, place, pair }) {
-  const of = (noun, number, count) => `${noun} ${Math.min(number + 1, count)} of ${count.toLocaleString("en")}`;
-  if (mode === "pairs") return of("Pair", pair, session.pairs.length);
-  if (mode === "sheet") return of("Page", Math.floor(place / EARS_PER_PAGE), Math.ceil(earIds.length / EARS_PER_PAGE));
-  return of("Ear", place, earIds.length);
 }

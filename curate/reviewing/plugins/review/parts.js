@@ -1,51 +1,66 @@
-// The small pieces that the panel's views share.
-import { picture, update } from "./session.js";
+// The small pieces that the page's parts share.
+import { unsavedWord } from "./actions.js";
+import { picture } from "./pictures.js";
+import { session } from "./session.js";
+
+const MAX_REFERENCE_EARS = 5;
 
 export const h = React.createElement;
 
-export const verdictClasses = (card) => `${card.verdict} ${card.reviewed ? "decided" : "open"}`;
+/** A button that leaves the keyboard to the review after a click. */
+export function Button(properties) {
+  function onMouseDown(event) {
+    event.preventDefault();
+    document.activeElement?.blur();
+  }
+  return h("button", { ...properties, onMouseDown });
+}
 
-/** A picture with a box drawn on it. `box` is x, y, width and height, as shares of the picture. */
-export function Boxed({ address, box, className = "", alt }) {
-  const [ratio, setRatio] = React.useState(1);
+/** Return the CSS classes that give an ear the colour of its verdict. */
+export const verdictClasses = (card) => (unsavedWord(card.ear_id) ? "saving" : `${card.verdict} ${card.reviewed ? "decided" : "open"}`);
+
+/** An ear's verdict, or the decision on it that is being saved. */
+export function Status({ card }) {
+  const word = unsavedWord(card.ear_id);
+  return h("span", { className: "ec-status" }, word ? `saving: ${word}…` : card.status);
+}
+
+/** An Image, if there is one, with a box drawn on it. `box` is x, y, width and height, as shares of the picture. */
+export function Boxed({ image, box, className = "", alt }) {
   const [left, top, width, height] = (box ?? []).map((share) => `${100 * share}%`);
-  const onLoad = ({ target }) => setRatio(target.naturalWidth / target.naturalHeight);
   return h(
     "div",
     { className: `ec-picture ${className}` },
-    address &&
+    image &&
       h(
         "div",
-        { style: { "--ratio": ratio } },
-        h("img", { src: address, alt, onLoad, decoding: "sync", draggable: false }),
+        { key: image.src, style: { "--ratio": image.naturalWidth / image.naturalHeight } },
+        h("img", { src: image.src, alt, decoding: "sync", draggable: false }),
         box && h("span", { className: "ec-box", style: { left, top, width, height } }),
       ),
   );
 }
 
-/** An ear's crop, or its photo, that loads by itself. It never shows one ear's pixels under another's id. */
-export function Crop({ earId, box, kind = "crop" }) {
-  const [loaded, setLoaded] = React.useState({});
-  React.useEffect(() => {
-    let isWanted = true;
-    picture(kind, earId).then((address) => isWanted && setLoaded({ earId, address }));
-    return () => void (isWanted = false);
-  }, [earId]);
-  return h(Boxed, { address: loaded.earId === earId && loaded.address, box, alt: kind === "crop" ? "An ear" : "The subject" });
+/** Return a photo of an ear's subject, and their best other ears with those of the same side first. */
+export function referencePictures(card) {
+  const isUsable = ({ ear_id }) => ear_id !== card.ear_id && session.cards.get(ear_id)?.verdict !== "rejected";
+  const others = (session.best.get(card.subject) ?? []).filter(isUsable);
+  const sameSide = others.filter(({ side }) => side === card.side);
+  const otherSide = others.filter(({ side }) => side !== card.side);
+  return {
+    face: others.length > 0 && picture("photo", others[0].ear_id),
+    ears: [...sameSide, ...otherSide].slice(0, MAX_REFERENCE_EARS).map(({ ear_id }) => picture("crop", ear_id)),
+  };
 }
 
-export function Tile({ card, isSelected, onClick, onDoubleClick }) {
-  const title = [`${card.subject}/${card.file_img}`, ...card.doubts].join("\n");
+/** What an ear is to be compared with, to tell whether it is its subject's. */
+export function References({ card }) {
+  const { face, ears } = referencePictures(card);
   return h(
     "div",
-    { className: `ec-tile ${verdictClasses(card)} ${isSelected ? "selected" : ""}`, title, onClick, onDoubleClick, "data-ear": card.ear_id },
-    h(Crop, { earId: card.ear_id }),
-    h("span", { className: "ec-status" }, card.status),
+    { className: "ec-others" },
+    h("p", null, h("b", null, card.subject), ears.length ? ", and their best other ears" : " has no other kept ear."),
+    h(Boxed, { image: face, className: "ec-face", alt: "The subject" }),
+    ears.map((image, at) => h(Boxed, { key: at, image, alt: "One of their best ears" })),
   );
-}
-
-/** Give the bar this view's controls for as long as it is shown. See `Controls` in bar.js. */
-export function useControls(controls) {
-  React.useLayoutEffect(() => update({ panel: controls }), [controls]);
-  React.useLayoutEffect(() => () => update({ panel: null }), []);
 }

@@ -1,151 +1,72 @@
-// The page's copy of the review session, and the requests to the server. Nothing shows as decided before it is on disk.
+// All that this browser tab knows: its copy of the review session, and where its reviewer is. The page is drawn from
+// this alone, before the next key is handled. So a key that reads it finds what is on screen.
 
-const POLL_MS = 1000;
-const HTTP_GONE = 410; // the server's answer once the review has been restarted
-const MAX_CACHED_PICTURES = 600;
+export const REVIEW = "Review";
+export const SAMPLES = "Samples";
 
 export const session = {
+  // From the server:
+  version: 0,
   cards: new Map(), // by ear_id
   best: new Map(), // by subject: its best ears, as { ear_id, side }
-  queue: null, // ear ids; null until they have come
-  views: {},
+  queue: [], // ear ids
+  listed: [], // the ids of the grid's ears: the queue, and ears that were decided earlier
+  views: [], // as { name, is_of_photos }
   subjects: [],
   pairs: [],
   progress: null,
-  message: null, // { text, isError }
+  taken: new Set(), // the ids of the ears that other tabs hold
   isOffline: false,
-  panel: null, // while the panel is shown: its controls, for the bar
+
+  // This tab's own:
+  place: {
+    tab: REVIEW,
+    mode: "one", // or sheet, or pairs
+    list: null, // { name, earIds }, and `subject` for a subject's ears
+    at: 0, // a position in the list
+    pairAt: 0,
+    selected: [], // the ids of the ears that are selected in a sheet
+    isChosen: true, // whether the reviewer has gone here, as opposed to being moved on by a decision
+    cameFrom: null, // the place from which a key led here
+  },
+  held: [], // the ids of the ears that this tab shows or will show next
+  grid: null, // what is selected in FiftyOne's App; see grid-link.js
+  unsaved: [], // the actions that are on their way to the disk, oldest first
+  lastSaved: "",
+  failures: [], // the actions that could not be saved, latest first, as { text, place }
+  refusal: null, // { keys, reason, time }
 };
 
-let sessionId = ""; // the server's id for this review; empty until its first answer
-let version = 0;
 let renders = 0;
-let lastRequest = Promise.resolve();
 const watchers = new Set();
-export const changeListeners = new Set(); // each is called with the cards that have changed
 
-/** Apply these changes to the session, and render every component that uses it again. */
+/** Apply these changes to the session, and render the components that use it again. */
 export function update(changes = {}) {
   Object.assign(session, changes);
   renders += 1;
   watchers.forEach((watcher) => watcher());
 }
 
-function watch(watcher) {
+/** Call `watcher` after each update, and return a function that ends that. */
+export function watch(watcher) {
   watchers.add(watcher);
   return () => watchers.delete(watcher);
 }
 
-/** Return the session, and render the calling component again whenever it changes. */
-export function useSession() {
-  React.useSyncExternalStore(watch, () => renders);
-  return session;
-}
+/** Render the calling component again after each update; with `read`, only if its result changes. Return that result. */
+export const useSession = (read = () => renders) => React.useSyncExternalStore(watch, read);
 
-/** Show a message in the bar. */
-export function say(text, isError = false) {
-  update({ message: { text, isError } });
-}
+/** Show why something that is not a key cannot be done. */
+export const complain = (reason) => update({ refusal: { keys: [], reason, time: performance.now() } });
 
-/** Send a request and resolve to its answer. Requests go one at a time, so that answers cannot overtake each other. */
-export function ask(question, details = {}) {
-  const answer = lastRequest.then(() => send(question, details));
-  lastRequest = answer.catch(() => {});
-  return answer;
-}
+/** Change the place, but keep its ears and the way back. */
+export const stay = (changes) => update({ place: { ...session.place, ...changes } });
 
-async function send(question, details) {
-  const body = JSON.stringify({ ...details, session: sessionId, since: version });
-  const response = await fetch(`/earcurate/${question}`, { method: "POST", body }).catch(() => null);
-  const isOffline = !response;
-  if (session.isOffline !== isOffline) update({ isOffline });
-  if (!response) throw new Error("the review is not running");
-  if (response.status === HTTP_GONE) location.replace("/");
-  const answer = await response.json().catch(() => ({ error: response.statusText }));
-  if (!response.ok) throw new Error(answer.error);
-  applyAnswer(answer);
-  return answer;
-}
+/** Move to another place. What was selected in a sheet is unselected. */
+export const go = (changes) => stay({ isChosen: true, cameFrom: null, ...changes, selected: [] });
 
-/** Copy the cards, best ears, pairs and progress of a server's answer into the session. */
-function applyAnswer(answer) {
-  sessionId = answer.session;
-  version = answer.version;
-  const changed = answer.changed ?? [];
-  for (const card of [...changed, ...(answer.cards ?? [])]) session.cards.set(card.ear_id, card);
-  for (const [subject, ears] of Map.groupBy(answer.best ?? [], ([subject]) => subject)) {
-    session.best.set(subject, ears.map(([, ear_id, side]) => ({ ear_id, side })));
-  }
-  if (changed.some((card) => card.reason === "excluded")) location.reload(); // to drop their pictures from memory
-  if (changed.length) changeListeners.forEach((listener) => listener(changed));
-  if (answer.progress || answer.cards || answer.pairs) {
-    update({ progress: answer.progress ?? session.progress, pairs: answer.pairs ?? session.pairs });
-  }
-}
+/** Move on through a list, perhaps past ears that need no decision from this tab. */
+export const goOn = (changes) => go({ ...changes, cameFrom: session.place });
 
-export const ears = (count) => `${count.toLocaleString("en")} ear${count === 1 ? "" : "s"}`;
-
-/** Send a change and show `words(answer)`. Resolve to the answer, or show the error and resolve to null. */
-export async function save(question, details, words) {
-  try {
-    const answer = await ask(question, details);
-    say(words(answer));
-    return answer;
-  } catch (error) {
-    say(`Not saved: ${error.message}`, true);
-    return null;
-  }
-}
-
-const actions = []; // the numbers of the decisions made on this page, oldest first
-
-export async function decide(ear_ids, word) {
-  const answer = await save("decide", { ear_ids, word }, ({ count }) => `Saved: ${word}, ${ears(count)}.`);
-  if (answer?.count) actions.push(answer.action);
-  return answer;
-}
-
-/** Take back the last decision that was made on this page. */
-export async function takeBack() {
-  if (!actions.length) return say("Nothing has been decided on this page yet.", true);
-  const answer = await save("take_back", { action: actions.at(-1) }, ({ ear_ids }) => `Saved: undo, ${ears(ear_ids.length)}.`);
-  if (answer) actions.pop();
-  return answer;
-}
-
-const pictures = new Map(); // a cache, with the least recently used first
-
-/** Resolve to the object URL of an ear's crop or photo, or to null if there is no such picture. */
-export function picture(kind, earId) {
-  const key = `${kind}/${earId}`;
-  const cached = pictures.get(key) ?? load(key);
-  pictures.delete(key);
-  pictures.set(key, cached);
-  if (pictures.size > MAX_CACHED_PICTURES) {
-    const [oldest, address] = pictures.entries().next().value;
-    pictures.delete(oldest);
-    address.then(URL.revokeObjectURL);
-  }
-  return cached;
-}
-
-async function load(key) {
-  const response = await fetch(`/earcurate/${key}`).catch(() => void pictures.delete(key));
-  return response?.ok ? URL.createObjectURL(await response.blob()) : null;
-}
-
-async function poll() {
-  try {
-    if (session.queue) {
-      await ask("changes");
-    } else {
-      const { cards, views, subjects } = await ask("queue");
-      update({ queue: cards.map((card) => card.ear_id), views, subjects });
-    }
-  } catch {
-    // The bar says that the review is not running, and a restart is noticed at the next poll.
-  }
-  setTimeout(poll, POLL_MS);
-}
-
-poll();
+/** Return to the place from which a key led here; or if there is none, make these changes. */
+export const goBack = (changes) => go({ ...(session.place.cameFrom ?? changes), isChosen: true });
