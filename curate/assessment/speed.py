@@ -230,9 +230,10 @@ def _review(settings: BenchmarkSettings, scratch: Path) -> None:
     """Time a review, from each key press to the next ear."""
     review_speed.check_can_run()
     _build(settings, "the run", settings.root, scratch / "run")
-    milliseconds = review_speed.key_to_next_ear(scratch / "run")
-    median, most = np.percentile(milliseconds, [50, 95])
-    log.info(f"from a key to the next ear, over {len(milliseconds)}: median {median:.0f} ms, 95% under {most:.0f} ms")
+    waits = review_speed.time_keys(scratch / "run")
+    for end, milliseconds in (("the next ear", waits.to_next_ear), ("the disk", waits.to_disk)):
+        median, most = np.percentile(milliseconds, [50, 95])
+        log.info(f"from a key to {end}, over {len(milliseconds)}: median {median:.0f} ms, 95% under {most:.0f} ms")
 
 
 def _pairs(settings: BenchmarkSettings, scratch: Path) -> None:
