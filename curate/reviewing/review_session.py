@@ -91,10 +91,6 @@ class ReviewSession:
             "is_audit": self._audit is not None,
         }
 
-    def queue_cards(self) -> list[EarCard]:
-        """Return the cards of the queued ears, in the order of the queue."""
-        return self._cards(self.queued, self.queued.of_rows(self.queue.rows))
-
     def changes_since(self, version: int) -> list[EarCard]:
         """Return the cards that have changed since this version, including those of excluded ears."""
         return self.cards_of(set().union(*self._changes[version:]), excluded_too=True)

@@ -84,14 +84,25 @@ def confirmation(ear):
     return "keep" if ear.kept else "reject" if ear.reason in ("ear_score", "owner", "identity", "conflict") else ""
 
 
-def check(keys_by_tab, earlier_lines, lines, ears):
-    """Check that the new lines are what the keys meant. Return the ids of the ears that several tabs decided on."""
+def not_saved(tab):
+    """Go to each ear of which the bar says that a key was not saved, and yield its id."""
+    while "Not saved" in tab.bar.inner_text():
+        tab.click("Show")
+        yield tab.ear()
+
+
+def check(keys_by_tab, earlier_lines, lines, ears, refused=frozenset()):
+    """Check that the new lines are what the keys meant, apart from the `refused` ears.
+
+    Only an ear that another tab may have decided can be refused.
+    """
     earlier, now, new_lines = standings(earlier_lines), standings(lines), lines[len(earlier_lines) :]
     presses_by_tab = [applied(keys) for keys in keys_by_tab]
     wanted_by_tab = [meant(presses, earlier, ears) for presses in presses_by_tab]
     touched = [ear_id for wanted in wanted_by_tab for ear_id in wanted]
     contested = {ear_id for ear_id in touched if touched.count(ear_id) > 1}
     assert {ear_id for ear_id, _, _ in new_lines} <= set(touched)
+    assert refused <= contested | earlier.keys()
 
     def effect(ear_id, standing):
         return standing and standing._replace(side=standing.side or ears.model_side[ear_id])
@@ -102,6 +113,5 @@ def check(keys_by_tab, earlier_lines, lines, ears):
         for press in presses:
             if press["key"] in CELLS_OF_KEY:
                 assert (press["before"]["ear"], *CELLS_OF_KEY[press["key"]]) in later_lines, press
-        for ear_id in wanted.keys() - contested:
+        for ear_id in wanted.keys() - contested - refused:
             assert effect(ear_id, now.get(ear_id)) == effect(ear_id, wanted[ear_id])
-    return contested

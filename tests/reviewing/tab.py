@@ -80,6 +80,12 @@ class Tab:
         self.click(mode)
         self.page.get_by_label("List").select_option(name)
 
+    def first_sheet(self, name):
+        """Open a list in Sheets, and go back to its first page."""
+        self.review("Sheets", name)
+        while "Page 1 of" not in self.page.locator(".ec-place").inner_text():
+            self.press("b")
+
     def ear(self):
         """Return the id of the ear that One by one shows, once its pictures are on screen."""
         return self.page.locator(".ec-one[data-ready=true]").get_attribute("data-ear")

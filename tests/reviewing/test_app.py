@@ -52,7 +52,8 @@ def tab(browser, app):
 def other(browser, app, tab):
     """Yield a second tab, which is opened while the first is on the queue."""
     tab.review()
-    tab.saved()
+    tab.ear()
+    tab.page.wait_for_event("request", lambda request: request.url.endswith("/changes")).response()  # it holds its ears
     with opened(browser, app.url) as other:
         yield other
 
@@ -218,10 +219,8 @@ class TestGrid:
             """Check that the list of this name has the view's size and first ears, and return the view's tiles."""
             tiles, count = tab.grid(view), app.samples.count_documents({"kind": "ear", "views": view})
             tab.counts(count)
-            tab.review("Sheets", view)
+            tab.first_sheet(view)
             expect(tab.page.get_by_label("List")).to_contain_text(f"{view} ({count} ear")
-            while "Page 1 of" not in tab.page.locator(".ec-place").inner_text():
-                tab.press("b")
             assert {tile.ear_ids[0] for tile in tiles[:10]} <= tab.sheet().keys()
             tab.front("Samples")
             return tab.tiles()
@@ -295,11 +294,8 @@ class TestTwoTabs:
         assert tab.ear() != other.ear()
         earlier = app.lines()
         keys = random_keys.press_random_keys([tab, other], 40, SEED)
-        contested = random_keys.check(keys, earlier, app.lines(), app.ears)
-        for each in (tab, other):
-            while "Not saved" in each.bar.inner_text():
-                each.click("Show")
-                assert each.ear() in contested
+        refused = {*random_keys.not_saved(tab), *random_keys.not_saved(other)}
+        random_keys.check(keys, earlier, app.lines(), app.ears, refused)
 
     def test_ticks_the_enlarged_sample_and_undo_are_each_tabs_own(self, tab, other, new_lines):
         other.review()
@@ -333,7 +329,7 @@ class TestTwoTabs:
 
     def test_enter_confirms_no_verdict_that_another_tab_has_just_changed(self, tab, other, new_lines):
         for each in (tab, other):
-            each.review("Sheets", "by subject")
+            each.first_sheet("by subject")
         ear_id = next(iter(tab.sheet()))
         with tab.stopping("decide"):
             tab.press("Enter")

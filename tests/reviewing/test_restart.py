@@ -20,6 +20,7 @@ def audit_twenty_ears(tab, sides):
     expect(tab.page.get_by_alt_text("The subject")).to_be_visible()
     tab.press("x", "b")
     tab.shows(mistaken, "✔ rejected: review")
+    tab.says("It passes the checks")
     tab.press("Enter")
     turned = tab.ear()
     tab.press("l" if sides[turned] == "right" else "r")

@@ -3,7 +3,7 @@ import { Refusal, isLastActionAmong, takeBack, willBeDecided, wordFor } from "./
 import { decideInGrid } from "./grid.js";
 import { enlarged, visibleEars } from "./lookers.js";
 import { session } from "./session.js";
-import { CLEAR, EAR_LABELS, counted } from "./words.js";
+import { CLEAR, CONFIRM_AUDITED, EAR_LABELS, counted } from "./words.js";
 
 const idsOf = (ears) => ears.map((ear) => ear.ear_id);
 
@@ -14,6 +14,7 @@ export function enlargedControls({ sampleId, clickedLabels, unclick }) {
   const shown = idsOf(ears);
   const clicked = idsOf(ears.filter((ear) => clickedLabels.has(ear.id ?? ear._id)));
   const targets = shown.length === 1 ? shown : clicked;
+  const onlyCard = targets.length === 1 ? session.cards.get(targets[0]) : null;
   const isDecided = (id) => willBeDecided(id, session.cards.get(id).reviewed);
   const undoClears = targets.some(isDecided) && !isLastActionAmong(targets);
 
@@ -23,7 +24,7 @@ export function enlargedControls({ sampleId, clickedLabels, unclick }) {
       if (!isLastActionAmong(shown)) throw new Refusal("Your last action was not in this picture. Click a box to clear its decisions.");
       takeBack(shown);
     } else if (targets.length) {
-      decideInGrid(targets, targets.length === 1 ? wordFor(session.cards.get(targets[0]), word) : word);
+      decideInGrid(targets, onlyCard ? wordFor(onlyCard, word) : word);
     } else if (word === "confirm") {
       decideInGrid(shown, word);
     } else {
@@ -31,6 +32,9 @@ export function enlargedControls({ sampleId, clickedLabels, unclick }) {
     }
     unclick();
   }
-  const labels = { ...EAR_LABELS, ...(undoClears && { undo: CLEAR }), ...(!targets.length && { confirm: "Confirm all" }) };
+  const labels = { ...EAR_LABELS };
+  if (undoClears) labels.undo = CLEAR;
+  if (!targets.length) labels.confirm = "Confirm all";
+  if (onlyCard?.is_audited) labels.confirm = CONFIRM_AUDITED;
   return { labels, target: shown.length === 1 && !clicked.length ? "this ear" : `${counted(clicked.length, "ear")} clicked`, act };
 }

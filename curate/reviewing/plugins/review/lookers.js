@@ -77,11 +77,16 @@ prototype.loadOverlays = function (sample) {
 };
 
 let drawnVersion = 0;
-watch(() => {
+
+function refreshAfterChanges() {
   if (drawnVersion !== session.version) refresh();
   drawnVersion = session.version;
-});
-setInterval(() => {
+}
+
+function retry() {
   refresh();
   if (enlarged()) update(); // the bar names its ears once it has loaded
-}, RETRY_MS);
+}
+
+watch(refreshAfterChanges);
+setInterval(retry, RETRY_MS);

@@ -5,7 +5,7 @@ import { Boxed, Button, References, Status, h, referencePictures, verdictClasses
 import { picture } from "./pictures.js";
 import { requireSeen, useSeen } from "./seen.js";
 import { go, goBack, goOn, session } from "./session.js";
-import { CLEAR, EAR_LABELS, MOVE_LABELS, counted, withCommas } from "./words.js";
+import { CLEAR, CONFIRM_AUDITED, EAR_LABELS, MOVE_LABELS, counted, withCommas } from "./words.js";
 
 const PRELOADED_EARS = 3;
 const HELD_EARS = 8; // ahead of the one on screen
@@ -41,7 +41,8 @@ export function oneByOneControls() {
     decide([earId], wordFor(card, word));
     if (word !== "undo") goOn({ at: upcoming(list, at, 1)[0] ?? list.earIds.length, isChosen: false });
   }
-  return { labels: { ...EAR_LABELS, ...(undoClears && { undo: CLEAR }), ...MOVE_LABELS }, target: card ? "this ear" : "no ear", act };
+  const labels = { ...EAR_LABELS, ...(undoClears && { undo: CLEAR }), ...(card?.is_audited && { confirm: CONFIRM_AUDITED }), ...MOVE_LABELS };
+  return { labels, target: card ? "this ear" : "no ear", act };
 }
 
 export function OneByOne() {

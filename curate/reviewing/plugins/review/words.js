@@ -17,6 +17,7 @@ export const EAR_LABELS = { keep: "Keep", reject: "Reject", left: "Left ear", ri
 export const MOVE_LABELS = { back: "Back", forward: "Skip" };
 export const CLEAR = "Clear decisions"; // the label of U where it drops the decisions of what is shown or selected
 export const CONFIRM_REST = "Confirm the rest";
+export const CONFIRM_AUDITED = "It passes the checks"; // the label of Enter on one ear of an audit, which keeps it
 export const SIDES = "Sides are the person's own: a left ear has the face to its left.";
 
 export const withCommas = (count) => count.toLocaleString("en");
