@@ -12,7 +12,7 @@ from curate.runs.reasons import REASONS
 _CHIP_COLOURS = {(True, False): "#3c5a48", (False, False): "#6b4347", (True, True): "#00a152", (False, True): "#e5173f"}
 _BOX_COLOURS = {True: "#00e676", False: "#ff1744"}  # by whether an ear is kept
 _SIDEBAR = {
-    "review": ["verdict", "reason", "subject", "side", "quality", "reviewed", "identity_score", "doubt"],
+    "review": ["verdict", "reason", "subject", "side", "quality", "yaw", "reviewed", "identity_score", "doubt"],
     "labels": ["ears", "status"],
     "measurements": ["ear_nonear", "side_score", "height", "width", "ratio", "mask_per", "angle"],
     "photo": ["split", "file_img", "kind", "views"],

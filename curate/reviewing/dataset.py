@@ -18,7 +18,7 @@ from curate.reviewing.queue import BY_SUBJECT, PHOTO_VIEWS
 from curate.reviewing.review_session import ReviewSession
 
 _MEASUREMENTS = ("ear_nonear", "side_score", "height", "width", "ratio", "mask_per", "angle", "doubt")
-_OPTIONAL_MEASUREMENTS = ("quality", "identity_score")
+_OPTIONAL_MEASUREMENTS = ("quality", "yaw", "identity_score")
 _EAR_HEIGHT_PER_OUTLINE_THICKNESS = 30
 
 

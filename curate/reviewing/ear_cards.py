@@ -79,6 +79,7 @@ def _doubts(ear: Any, rules: Rules) -> list[str]:
         "mask": f"Its outline fills only {ear.mask_per:.0%} of its box.",
         "ratio": f"It is {ear.ratio:.1f} times as tall as wide, outside {rules.min_ratio} to {rules.max_ratio}.",
         "quality": f"Its quality is {ear.quality:.2f}, under {rules.min_quality}.",
+        "yaw": f"It is seen {ear.yaw:.0f}° from the front, under {rules.min_yaw}°.",
         "owner": "It seems to be on someone else's head.",
         "other_split": "This picture has been released in another split.",
         "duplicate": "The subject has a better copy of this photo.",

@@ -9,7 +9,8 @@ import pandas as pd
 
 from curate.curation.geometry import resize
 from curate.errors import InputError
-from curate.files.pixels import decode_reduced
+from curate.files import video
+from curate.files.pixels import decode, decode_reduced
 from curate.files.text import counted
 from curate.inference.measure import content_hash
 from curate.runs import shards
@@ -86,7 +87,8 @@ class Pictures:
         """
         hashes = dict(zip(photos.path, photos.content_hash, strict=True))
         for name, data in source.fetch(hashes):
-            if content_hash(data) == hashes[name]:
+            is_frame = video.file_of(name) != name  # which has no file of its own, and is known by its pixels
+            if content_hash(decode(data).tobytes() if is_frame else data) == hashes[name]:
                 pixels, (height, width) = decode_reduced(data, _MAX_PHOTO_SIDE_PIXELS)
                 scale = min(1, _MAX_PHOTO_SIDE_PIXELS / max(height, width))
                 pixels = resize(pixels, max(1, round(height * scale)), max(1, round(width * scale)))

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -118,5 +119,5 @@ def test_of_two_subjects_who_are_one_person_the_released_one_stays():
 @pytest.mark.parametrize("spread_views", [True, False])
 def test_a_capped_subject_keeps_a_spread_of_views(spread_views):
     ears = ears_of({"a": 200}).assign(yaw=[85] * 2 + [45] * 8 + [5] * 190)
-    chosen, _ = select(ears, pd.DataFrame(index=["a"]), Rules(**SMALL, test_ears=8, spread_views=spread_views))
-    assert (ears.yaw[chosen].value_counts().to_dict() == {5: 3, 45: 3, 85: 2}) == spread_views
+    final, _ = chosen(ears, test_ears=8, spread_views=spread_views)
+    assert (final.yaw.value_counts().to_dict() == {5: 3, 45: 3, 85: 2}) == spread_views

@@ -10,6 +10,8 @@ import pytest
 
 import curate as api
 from curate.files.pixels import decode, read_pixels
+from curate.reviewing.pictures import Pictures
+from curate.runs.run import Run
 from curate.sources.photos import Source
 from tests.kit import curate, ears_of, files_of, images_of, listed, save, save_video, started, variant
 
@@ -91,6 +93,10 @@ def test_a_frame_is_fetched_for_a_review_and_written_for_coco(filmed, tmp_path):
     ((_, data),) = Source("folder", str(filmed / "clips")).fetch([path])
     assert np.array_equal(decode(data), read_pixels(tmp_path / "coco" / image["file_name"]))
     assert decode(data).shape == (540, 540, 3)
+    frames = images_of(run)[:3]
+    pictures = Pictures(Run(run), tmp_path)
+    pictures.write_photos(frames)
+    assert all(pictures.photo_path(frame).exists() for frame in frames.content_hash)
 
 
 def test_a_rerun_measures_nothing_and_a_clip_or_a_frame_can_be_excluded(filmed, people, worker, tmp_path):
