@@ -118,6 +118,10 @@ def face():
     return decode(portraits()["grace_hopper/grace_hopper.jpg"])[40:400, 85:445]
 
 
+def ear_crop():
+    return face()[130:220, 255:310]
+
+
 def variant(number):
     """The face turned, scaled and shifted, over blotches that make it another picture."""
     rng = np.random.default_rng(number)

@@ -55,7 +55,7 @@ def test_a_new_build_keeps_its_rules_decisions_exclusions_and_places(
 ):
     curate("build", "--out", old_run, *worker, *(["--root", old_photos] if has_its_photos else ["--filter-only"]))
     pd.testing.assert_frame_equal(ears_of(old_run)[VERDICTS], ears_of(STORED / "run")[VERDICTS])
-    assert info_of(old_run)["rules"] == info_of(STORED / "run")["rules"]
+    assert info_of(old_run)["rules"] == info_of(STORED / "run")["rules"] | {"min_yaw": 0, "spread_views": False}
     assert images_of(old_run).excluded.sum() == 4
     assert ears_of(old_run).quality.isna().equals(ears_of(old_run).reason == "excluded")
     printed = curate("export", old_run, "--since", STORED / "release-2", "--out", tmp_path / "next")

@@ -15,7 +15,7 @@ KINDS_FROM_RUNS = ("quality", "yaw")
 class TrainingSet(Settings):
     """One set of photos. Paths are relative to `data`."""
 
-    format: Literal["masks", "celebamask", "coco", "unlabelled", "run"]
+    format: Literal["masks", "celebamask", "coco", "unlabelled", "backgrounds", "run"]
     images: Path
     """The folder of photos; for `celebamask`, the folder that holds either layout; for `run`, the run."""
     labels: Path | None = None
@@ -42,6 +42,10 @@ class TrainingSet(Settings):
     """For face crops of one framing: the x and y of the face's centre, and its height, as shares of the photo."""
     search_sizes: tuple[int, ...] = ()
     """Long sides at which the detector begins to search these photos (default: its own)."""
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.format in ("masks", "celebamask", "coco")
 
     @model_validator(mode="after")
     def _has_labels(self) -> Self:
@@ -115,4 +119,6 @@ class FitSettings(Settings):
     def _sets_suit_the_kind(self) -> Self:
         if any((entry.format == "run") != (self.kind in KINDS_FROM_RUNS) for entry in self.sets):
             raise ValueError("the models of quality and yaw learn from sets of the format run, and no other model does")
+        if all(entry.format == "backgrounds" for entry in self.sets):
+            raise ValueError("a model needs a set with ears, besides the backgrounds")
         return self

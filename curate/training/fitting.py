@@ -68,7 +68,7 @@ def _fit_on_photos(settings: FitSettings) -> None:
         ears = sum(ear.trust > 0 for photo in split.train for ear in photo.ears)
         training = f"{counted(len(split.train), 'photo')} with {counted(ears, 'ear')}"
         log.info(f"{split.settings.images}: {training}, {len(split.validation):,} held out")
-        if settings.kind == "detector" and settings.backend == "compact" and split.settings.format != "unlabelled":
+        if settings.kind == "detector" and settings.backend == "compact" and split.settings.is_labelled:
             add_faces_and_hard_negatives(
                 split.train, teacher(split.settings.search_sizes), hard_negatives=bool(settings.teacher)
             )
@@ -148,12 +148,14 @@ def _fit_crop_model(settings: FitSettings, sets: list[SplitSet], teacher: Callab
     test_size = (settings.test_size[0], settings.test_size[1]) if settings.test_size else size
     if kind == "aligner" and any(side % 32 for side in (*size, *test_size)):
         raise InputError("the aligner's height and width must be multiples of 32")
-    groups = [ears_of(split.train, kind) for split in sets]
-    for split, group in zip(sets, groups, strict=True):
+    with_ears = [split for split in sets if split.settings.format != "backgrounds"]
+    groups = [ears_of(split.train, kind) for split in with_ears]
+    for split, group in zip(with_ears, groups, strict=True):
         if not group:
             need = " of a known side; set `side_from`" if kind == "side" else " of at least 10 pixels"
             raise InputError(f"{split.settings.images} has no ear{need}")
-    shares = np.array([split.settings.share for split in sets]) / sum(split.settings.share for split in sets)
+    shares = np.array([split.settings.share for split in with_ears])
+    shares /= shares.sum()
     held_out = [example for split in sets for example in ears_of(split.validation, kind)]
     if kind == "ear-classifier":
         groups.append([])

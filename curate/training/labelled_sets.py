@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from curate.curation.geometry import overlaps
+from curate.curation.geometry import Box, overlaps
 from curate.errors import InputError
 from curate.files.pixels import as_pixels
 from curate.inference.detector.interface import Detection, Detector, Photo, PhotoDetections
@@ -59,10 +59,12 @@ def read_labelled(entry: TrainingSet, data: Path, teacher: DetectorAt) -> SplitS
             photo.faces = [LabelledFace(x_share * width, y_share * height, height_share * height)]
         if entry.format == "unlabelled":
             _pseudo_label(photo, teacher(entry.search_sizes))
+        elif entry.format == "backgrounds":
+            photo.hard_negatives = _all_boxes(*teacher(entry.search_sizes)([Photo(photo.pixels)]))
         _assign_sides(photo, entry.side_from)
         held_out = hash_of_name(photo.path.parent if entry.format == "unlabelled" else photo.path) < entry.validation
         (split.validation if held_out else split.train).append(photo)
-    if not any(ear.trust > 0 for photo in split.train for ear in photo.ears):
+    if entry.format != "backgrounds" and not any(ear.trust > 0 for photo in split.train for ear in photo.ears):
         raise InputError(f"no ear to train on in {data / entry.images}")
     return split
 
@@ -70,7 +72,7 @@ def read_labelled(entry: TrainingSet, data: Path, teacher: DetectorAt) -> SplitS
 def _photos(entry: TrainingSet, data: Path) -> Iterable[LabelledPhoto]:
     images, labels = data / entry.images, data / (entry.labels or "")
     is_wanted = _photo_filter(entry, images)
-    if entry.format == "unlabelled":
+    if not entry.is_labelled:
         return (LabelledPhoto(path, as_pixels(path)) for path in labelled.photo_paths(images) if is_wanted(path))
     if entry.format == "masks":
         photos = labelled.read_masks(images, labels)
@@ -139,6 +141,16 @@ def _pseudo_label(photo: LabelledPhoto, detector: Detector) -> None:
             photo.ears.append(LabelledEar(ear.box, ear.mask, trust=-1))
         elif not _is_level(ear, sure):
             photo.hard_negatives.append(ear.box)
+
+
+def _all_boxes(detections: PhotoDetections) -> list[Box]:
+    """Return the box of each detected ear and face."""
+    faces = [_box_around(face.x, face.y, face.height, face.height) for face in detections.faces or ()]
+    return [ear.box for ear in detections.ears] + faces
+
+
+def _box_around(x: float, y: float, width: float, height: float) -> Box:
+    return round(x - width / 2), round(y - height / 2), round(x + width / 2), round(y + height / 2)
 
 
 def add_faces_and_hard_negatives(photos: list[LabelledPhoto], detector: Detector, hard_negatives: bool) -> None:

@@ -105,7 +105,7 @@ def test_quality_is_of_the_crop_alone_and_falls_when_the_ear_is_spoiled(planted,
 
 
 def test_the_stored_embedding_is_that_of_shipped_small(planted):
-    rows = pq.read_table(next(planted.glob("shards/*.parquet")), columns=["ear_id", "embedding"]).to_pandas()
+    rows = pq.read_table(list(planted.glob("shards/*.parquet")), columns=["ear_id", "embedding"]).to_pandas()
     ear = ears_of(planted).merge(rows).query("kept").iloc[0]
     crop = as_pixels(planted.parent / "photos" / ear.split / ear.folder / ear.file_img)[ear.y : ear.y2, ear.x : ear.x2]
     assert EarModel("shipped-small").embed([crop])[0] @ vectors.unit(np.frombuffer(ear.embedding, np.int8)) > 0.99

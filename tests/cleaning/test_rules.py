@@ -102,13 +102,15 @@ def test_rescaled_recompressed_and_mirrored_copies_are_one_group():
         pytest.param({"angle": 20, "height": 60}, "0.png", False, id="turned"),
         pytest.param({"quality": 0.52}, "1_mirrored.png", False, id="mirrored"),
         pytest.param({"quality": 0.3, "height": 100}, "0.png", False, id="enlarged and blurred"),
+        pytest.param({}, "1_whole.png", True, id="the uncut original"),
         pytest.param({"height": 100}, "1_large.png", True, id="the larger original"),
         pytest.param({"quality": 0.7}, "1_sharp.png", True, id="the sharper original"),
     ],
 )
 def test_the_copy_with_the_best_ears_is_kept(copy, name, copy_wins):
+    width = 300 if "mirrored" in name else 900
     photos = pd.concat(
-        [photo(copy_group=0), photo(copy_group=0, file_img=name, width=900, bytes=99)], ignore_index=True
+        [photo(copy_group=0), photo(copy_group=0, file_img=name, width=width, bytes=99)], ignore_index=True
     )
     ears = pd.DataFrame([ear(), ear(photo=1, **copy)])
     assert worse_copies(photos, ears, np.zeros(2, bool)).tolist() == [copy_wins, not copy_wins]

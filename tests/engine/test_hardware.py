@@ -84,7 +84,7 @@ def job_for(run, root):
     info = info_of(run)
     version = info["versions"]["earcurate"]
     place = (version, str(run), info["id"], str(root))
-    return Job(*place, choice, weights, graphs, info["embedder"], models.Boxes.DETECTED, (), "cpu", "onnx")
+    return Job(*place, choice, weights, graphs, info["embedder"], models.Boxes.DETECTED, (), 1, "cpu", "onnx")
 
 
 def test_a_workers_threads_share_one_detector(finished, tmp_path, monkeypatch):

@@ -104,7 +104,7 @@ def test_a_faulty_embedding_is_named(crops, embeddings, tmp_path, change, messag
 
 def test_a_file_of_embeddings_has_its_ears_rated_only_on_request(crops, embeddings, tmp_path):
     embeddings.to_parquet(tmp_path / "mine.parquet")
-    for options, attributes in (([], {"gender"}), (["--quality"], {"gender", "quality"})):
+    for options, attributes in (([], {"gender"}), (["--quality"], {"gender", "quality", "yaw"})):
         verify(crops, tmp_path, tmp_path / "mine.parquet", *options)
         assert set(pd.read_csv(tmp_path / "out/groups.csv").attribute) == attributes
         assert pd.read_csv(tmp_path / "out/discard.csv").empty == (not options)

@@ -45,7 +45,7 @@ def test_excluded_people_do_not_count_in_the_yield_and_one_subject_has_no_interv
 def test_the_page_lists_and_sorts_every_subject_shows_copies_and_fits_a_phone(people, tmp_path, browser):
     root = shutil.copytree(people / "test", tmp_path / "photos")
     save(face() * 0, root / "<i>no ear/1.png")
-    shutil.copy(root / "n000003/0001_01.jpg", root / "n000003/again.jpg")
+    shutil.copy(root / "n000003/0001_01.jpg", root / "n000003/0001_01_again.jpg")
     curate("build", "--source", "folder", "--root", root, "--out", tmp_path / "run", "--workers", 1, "--min-size", 36)
     page = browser.new_page(viewport={"width": 390, "height": 800})
     page.goto((tmp_path / "run/report.html").as_uri())
@@ -55,11 +55,11 @@ def test_the_page_lists_and_sorts_every_subject_shows_copies_and_fits_a_phone(pe
 
     assert names() == ["<i>no ear", *SUBJECTS["test"]]
     for _ in range(2):
-        page.get_by_role("button", name="Photos").click()
+        page.get_by_role("button", name="Photos").first.click()
     assert names() == [*SUBJECTS["test"], "<i>no ear"]
     text = page.inner_text("body")
-    assert all(words in text for words in ("no ear found", "none for 1 of 3", str(root), "--min-size 36"))
-    assert "n000003/again.jpg\nand n000003/0001_01.jpg" in text
+    assert all(words in text for words in ("no head found", "none for 1 of 3", str(root), "--min-size 36"))
+    assert "n000003/0001_01_again.jpg\nand n000003/0001_01.jpg" in text
     sizes = page.locator("h3:has-text('Dropped: size') + p + .sheet figcaption").all_inner_texts()
     assert 35 >= int(sizes[0]) == max(map(int, sizes))
     assert page.evaluate("document.documentElement.scrollWidth") == 390

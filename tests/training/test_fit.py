@@ -1,6 +1,7 @@
 import importlib.util
 import itertools
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,9 +22,9 @@ from curate.training.crop_models.loss import CropObjective
 from curate.training.crop_models.samples import CropSamples, Example
 from curate.training.detector.loss import DetectorObjective
 from curate.training.detector.windows import Windows
-from curate.training.fit_settings import FitSettings
-from curate.training.labelled_sets import add_faces_and_hard_negatives
-from tests.kit import CLONE, curate, ears_of, face, info_of
+from curate.training.fit_settings import FitSettings, TrainingSet
+from curate.training.labelled_sets import add_faces_and_hard_negatives, read_labelled
+from tests.kit import CLONE, curate, ears_of, face, info_of, save
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +102,16 @@ def test_each_loss_of_the_shipped_detector_is_low_only_on_true_targets(photos):
     assert true_losses["face_ears"] < 0.2 * swapped_losses["face_ears"]
     sum(true_losses.values()).backward()
     assert all(parameter.grad.any() for parameter in objective.parameters() if parameter.ndim > 1)
+
+
+def test_whatever_is_found_in_a_background_is_a_hard_negative(tmp_path):
+    save(face(), tmp_path / "walls/poster.png")
+    entry = TrainingSet(format="backgrounds", images="walls", validation=0)
+    (photo,) = read_labelled(entry, tmp_path, partial(load_detector, None)).train
+    assert (photo.ears, photo.faces, len(photo.hard_negatives)) == ([], [], 3)  # two ears and a face
+    batch = batch_of(Windows([[photo]], np.ones(1), size=128, ear_heights=(24, 40), background=0.5), 8)
+    assert not batch["weights"].any()
+    assert not batch["face_weights"].any()
 
 
 def sets_of(own_labels):

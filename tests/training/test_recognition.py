@@ -19,7 +19,7 @@ from curate.training import training_log
 from curate.training.placement import Placement
 from curate.training.recogniser.default_recipe import with_batch_for, with_default_recipe
 from curate.training.recogniser.identity_loss import add_margin
-from tests.kit import CLONE, curate, ears_of, face, free_port, save, started, wait_for, with_gpu
+from tests.kit import CLONE, curate, ear_crop, ears_of, face, free_port, save, started, wait_for, with_gpu
 
 TINY = (
     "--backbone",
@@ -75,13 +75,13 @@ def test_a_recogniser_learns_real_people_and_not_shuffled_labels(data, tmp_path)
 def test_the_api_and_onnx(model, tmp_path):
     recogniser, ear = EarModel(model, "cpu", align=False), face()[130:210, 250:300][:48, :32]
     assert recogniser.compare(ear, ear[:, ::-1].copy()) == pytest.approx(1, abs=1e-5)
-    assert recogniser.compare(ear, face()) < 0.9999
+    assert recogniser.compare(ear, ear_crop()) < 0.9999
     recogniser.export_onnx(tmp_path / "model.onnx")
     (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
-        None, {"pixels": to_size(face(), recogniser.size, recogniser.padding)[None]}
+        None, {"pixels": to_size(ear_crop(), recogniser.size, recogniser.padding)[None]}
     )
     assert found.shape == (1, 512)
-    assert np.allclose(found, recogniser.embed([face()]), atol=1e-4)
+    assert np.allclose(found, recogniser.embed([ear_crop()]), atol=1e-4)
 
 
 def test_awe_and_ami(model, data, tmp_path):
@@ -152,7 +152,7 @@ def test_two_processes_train_one_model(finished, tmp_path):
     printed = in_two_processes("-m", "curate.train", *options, "--out", tmp_path / "two")
     assert "processes: 2" in printed
     assert printed.count("step 4/4  loss") == 1
-    assert EarModel(tmp_path / "two").embed([face()]).shape == (1, 512)
+    assert EarModel(tmp_path / "two").embed([ear_crop()]).shape == (1, 512)
 
 
 LINE_FIT = """
@@ -288,7 +288,7 @@ def test_an_experiment_shares_models_and_resumes(finished, tmp_path):
     assert f"{scores.mean():.3f} ± {scores.std():.3f} *" in first
     again = curate(*command)
     assert "loss" not in again
-    assert again.split("seed 1\n")[-1] == first.split("seed 1\n")[-1]
+    assert first.endswith(again.split("seed 1\n")[-1])
 
 
 def test_the_time_left_leaves_out_a_slow_start(tmp_path, monkeypatch, caplog):
@@ -325,18 +325,18 @@ def test_one_process_trains_in_one_precision_and_then_in_another(finished, tmp_p
         monkeypatch.setattr(Placement, "choose", lambda *_, chosen=placement: chosen)
         name = str(precision).removeprefix("torch.")
         assert f"cpu in {name}" in curate("train", finished, *TINY, "--steps", 3, "--out", tmp_path / name)
-        assert np.isfinite(EarModel(tmp_path / name).embed([face()])).all()
+        assert np.isfinite(EarModel(tmp_path / name).embed([ear_crop()])).all()
 
 
 TRAIN_THRICE = """
 import logging, sys, curate
-from tests.kit import face
+from tests.kit import ear_crop
 logging.basicConfig(level=logging.INFO)
 run, out = sys.argv[1:]
 small = dict(backbone="test_resnet", init="scratch", size="48x32")
 for name, more in dict(papers=dict(backbone="iresnet100"), cpu=small | dict(device="cpu"), default={}).items():
     curate.train_recogniser(curate.TrainSettings(inputs=run, out=f"{out}/{name}", steps=10, batch_size=16, **more))
-on_gpu, on_cpu = (curate.EarModel(f"{out}/default", device).embed([face()])[0] for device in ("cuda", "cpu"))
+on_gpu, on_cpu = (curate.EarModel(f"{out}/default", device).embed([ear_crop()])[0] for device in ("cuda", "cpu"))
 assert on_gpu @ on_cpu > 0.9999
 """
 

@@ -1,8 +1,7 @@
 """Find the copies that are cropped too differently for a perceptual hash, and add them to a run's copy groups.
 
 Within each subject, ears with very similar embeddings propose pairs of photos, and `shared_ear` confirms them. The work
-is shared among the workers by subject. Last, `wide_shots` and `chains` split the groups
-that only look like copies.
+is shared among the workers by subject. Last, `wide_shots` and `chains` split the groups that only look like copies.
 """
 
 from functools import partial

@@ -44,7 +44,7 @@ def split_chains(run: Run, groups: np.ndarray, embeddings: Embeddings) -> np.nda
 
 def _possible_chains(run: Run, groups: np.ndarray) -> pd.DataFrame:
     """Return the photos of those groups of one subject that have over two photos, or a frame of a clip."""
-    columns = ["folder", "file_img", "source_split", "perceptual_hash"]
+    columns = ["folder", "file_img", "source_split", "width", "height", "perceptual_hash"]
     photos = run.rows(IMAGES, np.flatnonzero(groups >= 0), columns).rename(columns={"source_split": "split"})
     photos = photos.assign(group=groups[photos.index], file=files_of(photos.file_img), split=photos.split.fillna(""))
     by_group = photos.assign(is_frame=photos.file != photos.file_img).groupby("group")
@@ -67,7 +67,7 @@ def _resemble(photos: pd.DataFrame, others: pd.DataFrame, ears: pd.DataFrame, em
     one, other = (vectors.unit(embeddings.packed[rows]) for rows in (pairs.row, pairs.row_other))
     is_same_ear = np.einsum("ij,ij->i", one, other) >= shared_ear.MIN_COSINE
     is_same_side = (pairs.model_side != pairs.model_side_other) == pairs.is_mirrored
-    is_same_view = is_same_side & ((pairs.yaw - pairs.yaw_other).abs() <= _MAX_YAW_DIFFERENCE_DEGREES)
-    by_ears = photos.index.isin(pairs.photo[is_same_view & (pairs.is_near | is_same_ear)])
+    is_same_view = (pairs.yaw - pairs.yaw_other).abs() <= _MAX_YAW_DIFFERENCE_DEGREES
+    by_ears = photos.index.isin(pairs.photo[is_same_view & (is_same_ear | (pairs.is_near & is_same_side))])
     has_an_ear = photos.index.isin(pairs.photo)
     return np.where(has_an_ear, by_ears, is_near) & (photos.file.to_numpy() != others.file.to_numpy())

@@ -10,12 +10,19 @@ import pandas as pd
 IndexPairs = tuple[np.ndarray, np.ndarray]  # the two photos of each pair
 RANKING_COLUMNS = ["photo", "angle", "quality", "height"]
 # What makes a copy the best, in order, each with the difference that is too small to count.
-_MERIT_TOLERANCES = {"is_released": 0, "ears": 0, "uprightness": 8, "quality": 0.05, "log_height": 0.05}
+_MERIT_TOLERANCES = {
+    "is_released": 0,
+    "ears": 0,
+    "uprightness": 8,
+    "quality": 0.05,
+    "log_height": 0.05,
+    "log_area": 0.05,
+}
 
 
 def worse_copies(photos: pd.DataFrame, usable_ears: pd.DataFrame, is_released: np.ndarray) -> np.ndarray:
     """Return which photos have a better copy under the same subject. `usable_ears` has `RANKING_COLUMNS`."""
-    copies = photos.loc[photos.copy_group.notna(), ["copy_group", "folder", "file_img", "split"]]
+    copies = photos.loc[photos.copy_group.notna(), ["copy_group", "folder", "file_img", "split", "width", "height"]]
     copies = with_merits(copies, usable_ears).assign(is_released=is_released[copies.index])
     worse = photos.copy_group.notna().to_numpy().copy()
     worse[best_copies(copies, copies.groupby(["copy_group", "folder"]).ngroup())] = False
@@ -28,7 +35,8 @@ def with_merits(photos: pd.DataFrame, ears: pd.DataFrame) -> pd.DataFrame:
     ears = ears.assign(uprightness=-ears.angle.abs(), log_height=np.log(ears.height.astype(float)))
     by_photo = ears.groupby("photo")
     merits = by_photo[["uprightness", "quality", "log_height"]].mean().assign(ears=by_photo.size())
-    return photos.join(merits).fillna(dict.fromkeys(merits.columns, 0)).assign(is_released=False)
+    photos = photos.assign(is_released=False, log_area=np.log(photos.width.astype(float) * photos.height.astype(float)))
+    return photos.join(merits).fillna(dict.fromkeys(merits.columns, 0))
 
 
 def best_copies(copies: pd.DataFrame, groups: pd.Series) -> pd.Index:

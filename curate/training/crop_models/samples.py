@@ -10,7 +10,7 @@ from curate.sources.labelled import LabelledEar
 from curate.training import photo_augment
 from curate.training.fit_settings import Kind
 
-_TILTED_SHARE = 0.25  # of a classifier's samples, which are rotated by a large angle
+_TILTED_SHARE = 0.3  # of a classifier's samples, which are rotated by a large angle
 # The side classifier must be right at every angle that the ear classifier may still accept.
 _MAX_TILT_DEGREES = {"ear-classifier": 66, "side": 100}
 _ROTATION_SPREAD_DEGREES = {"ear-classifier": 8, "side": 15, "aligner": 15}  # of the other samples

@@ -57,7 +57,7 @@ def score_detector(detector: DetectorAt, sets: list[SplitSet]) -> dict[str, floa
     """Return the average precision on the held-out photos of each labelled set."""
     metrics = {}
     for split in sets:
-        if split.validation and split.settings.format != "unlabelled":
+        if split.validation and split.settings.is_labelled:
             found = [seen.ears for seen in detect_all(split.validation, detector(split.settings.search_sizes))]
             for name, value in average_precision(split.validation, found).items():
                 metrics[f"{split.settings.images.as_posix()}/{name}"] = value
