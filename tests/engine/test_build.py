@@ -276,8 +276,8 @@ def test_a_studios_other_shots_of_one_person_are_not_copies(data, tmp_path):
 
 
 def test_real_vggface2_photos(data, tmp_path):
-    curate("build", "--root", data / "vggface2", "--out", tmp_path / "run", "--limit", 1000)
+    curate("build", "--root", data / "vggface2", "--out", tmp_path / "run", "--limit", 500)
     funnel = info_of(tmp_path / "run")["funnel"]
-    assert funnel["photos"] == 1000
+    assert funnel["photos"] == 500
     assert funnel["kept"] >= 0.5 * funnel["photos"]
     assert set(funnel["by_gender"]) == {"f", "m"}

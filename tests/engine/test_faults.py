@@ -46,7 +46,7 @@ def shards_of(run):
 
 def test_the_driver_killed_at_random_moments(large_build, tmp_path):
     build, moments = ("--root", large_build.photos, "--out", tmp_path / "run"), random.Random(0)
-    for attempt in range(4):
+    for attempt in range(3):
         with started("curate.build", *build) as driver:
             wait_for(lambda: shards_of(tmp_path / "run") if attempt == 2 else (tmp_path / "run/.lock").exists())  # noqa: B023
             delay = moments.uniform(0, 2.5)

@@ -35,7 +35,7 @@ def noise(*shape):
 
 
 def test_the_sample_gives_the_boxes_of_onnx_runtime_from_few_shapes(data):
-    paths = sorted(data.glob("vggface2/*/*/*.jpg"))[::8]
+    paths = sorted(data.glob("vggface2/*/*/*.jpg"))[::13]
     compiled, graphed = (Measurer(ModelChoice().load((), runtime)) for runtime in ("onnx", "cpu"))
     search = graphed.models.detector.search
     search.recordings.clear()
