@@ -200,7 +200,8 @@ def _decode_tiff(data: bytes) -> np.ndarray:
         values = (page.colormap.T >> 8).astype(np.uint8)[values[..., 0].astype(int)]  # it has 16 bits
     elif page.bitspersample < 8:
         values = values / (2**page.bitspersample - 1)
-    mode = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.CIELAB: "LAB"}.get(page.photometric, "RGB")
+    other_modes: dict[int, str] = {PHOTOMETRIC.SEPARATED: "CMYK", PHOTOMETRIC.CIELAB: "LAB"}
+    mode = other_modes.get(page.photometric, "RGB")
     if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in (COMPRESSION.JPEG, COMPRESSION.OJPEG):
         mode = "YCbCr"
     mode = "L" if values.shape[2] < 3 else mode
