@@ -11,7 +11,7 @@ from curate.files.video import is_video
 from curate.inference.models import Boxes, ModelChoice
 from curate.sources.photos import PhotoFile
 
-MEASURE_VERSION = 5  # raise it with any change to the code that alters a measurement; a test compares some
+MEASURE_VERSION = 6  # raise it with any change to the code that alters a measurement; a test compares some
 _MIN_SHARD_PHOTOS = 32
 _MAX_SHARD_PHOTOS = 96
 _MAX_SHARD_BYTES = 32 * 2**20

@@ -11,12 +11,15 @@ import numpy as np
 from curate.curation.geometry import Box, overlaps
 from curate.curation.heads import Face, prominence
 from curate.inference.detector import views
-from curate.inference.detector.inspection import Candidate, inspect
+from curate.inference.detector.inspection import MIN_USEFUL_WIDTH_PIXELS, Candidate, inspect
 from curate.inference.detector.interface import MIN_SCORE, Detection, Photo, PhotoDetections
 from curate.inference.detector.views import SearchStart, View
 from curate.nets.runtimes.callable_network import Network
 
-_CANDIDATE_SCORE_SHARE = 0.85  # a candidate is inspected if it reaches this share of the detector's `min_score`
+_CANDIDATE_SCORE_SHARE = 0.4  # a candidate is inspected if it reaches this share of the detector's `min_score`
+# Most weak candidates are specks that no rule would keep. They are inspected only from this score on.
+_MIN_SPECK_SCORE = 0.5
+_MAX_SPECK_WIDTH_PIXELS = MIN_USEFUL_WIDTH_PIXELS - 2  # since the inspection may widen a box
 _MIN_SURE_EAR_SCORE = 0.75  # to stop searching
 _MIN_POSSIBLE_FACE_SCORE = 0.3  # to zoom in on a small face
 _MIN_FACE_SCORE = 0.35  # to count as a face
@@ -135,7 +138,8 @@ class CompactDetector:
         """Inspect the waiting candidates, and add those that are ears to their photos' searches."""
         waiting = []
         for search in searches:
-            waiting += [(search, candidate) for candidate in _distinct_candidates(search.candidates)]
+            candidates = filter(_is_worth_inspecting, _distinct_candidates(search.candidates))
+            waiting += [(search, candidate) for candidate in candidates]
             search.candidates = []
         found = inspect(self.inspect, [candidate for _, candidate in waiting], self.min_score)
         for (search, _), ear in zip(waiting, found, strict=True):
@@ -185,6 +189,11 @@ def _distinct_candidates(candidates: list[Candidate]) -> list[Candidate]:
     best_first = sorted(candidates, key=lambda candidate: -candidate.score)
     boxes = np.array([candidate.box for candidate in best_first])
     return [best_first[index] for index in _non_maximum_suppression(overlaps(boxes, boxes) > _MAX_CANDIDATE_IOU)]
+
+
+def _is_worth_inspecting(candidate: Candidate) -> bool:
+    x, y, x2, y2 = candidate.box.tolist()
+    return candidate.score >= _MIN_SPECK_SCORE or min(x2 - x, y2 - y) >= _MAX_SPECK_WIDTH_PIXELS
 
 
 def _distinct_ears(ears: list[Detection]) -> list[Detection]:

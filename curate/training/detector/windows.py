@@ -31,7 +31,7 @@ _PHOTO_LENGTH_RANGE_PIXELS = (96, 900)
 
 # All windows.
 _STRETCH_RANGE = (0.8, 1.25)
-_TILTED_SHARE = 0.2  # rotated uniformly, by up to the next angle
+_TILTED_SHARE = 0.16  # rotated uniformly, by up to the next angle
 _MAX_TILT_DEGREES = 58
 _LEANING_SHARE = 0.2  # rotated with the next standard deviation
 _LEANING_SPREAD_DEGREES = 15
@@ -128,7 +128,8 @@ class Windows:
         """Aim at a box, and scale it to a random height within `ear_heights`."""
         # An ear that hair mostly hides says little about the size of the head.
         height = max(box[3] - box[1], _MIN_ASSUMED_EAR_HEIGHT * max(photo.pixels.shape))
-        scale = log_uniform(rng, *self.ear_heights) / height
+        low, high = np.log(self.ear_heights)
+        scale = np.exp(rng.triangular(low, (low + 2 * high) / 3, high)) / height
         centre = (box[:2] + box[2:]) / 2
         return _Aim(photo, centre, scale, _trimmed(rng, photo, centre, height))
 
