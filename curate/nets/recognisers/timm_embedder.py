@@ -55,7 +55,8 @@ class TimmEmbedder(nn.Module):
         # device, since a CUDA graph cannot copy from the host.
         positions = torch.eye(maps.shape[2] * maps.shape[3], device=maps.device).view(-1, *maps.shape[2:])
         weights = functional.adaptive_avg_pool2d(positions, GRID).flatten(1)  # (positions, cells)
-        return maps.flatten(2) @ weights.to(maps.dtype)
+        # One product for all the maps: ONNX Runtime would otherwise make a slow, tiny one for each.
+        return (maps.flatten(2).flatten(0, 1) @ weights.to(maps.dtype)).unflatten(0, maps.shape[:2])
 
     def pooled(self, images: Tensor) -> Tensor:
         """Return the flat features that the head and the gate take."""
