@@ -131,9 +131,7 @@ def _opened(file: IO[bytes]) -> Iterator[_Clip]:
 
     status = "not_an_image"
     try:
-        with av.open(
-            file, "r", container_options={"format_whitelist": _FORMATS}, metadata_errors="ignore"
-        ) as container:
+        with av.open(file, "r", container_options={"format_whitelist": _FORMATS}) as container:
             status = "truncated"
             yield _Clip(container)
     except av.FFmpegError as error:

@@ -42,6 +42,13 @@ def test_a_phones_clip_is_turned_as_a_player_turns_it(turns, mirrored, tmp_path)
     assert np.abs(frame.pixels.astype(int) - shown).mean() < 6
 
 
+def test_a_clip_whose_tags_are_not_utf_8_is_read(tmp_path):
+    path = save_video(numbered(3), tmp_path / "clip.avi")
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "Caf\u00e9".encode("latin-1")))
+    assert b"Caf\xe9" in path.read_bytes()
+    assert len(sampled(path, per_second=25)) == 3
+
+
 def test_a_clip_over_the_limit_is_refused_before_decoding(tmp_path):
     with pytest.raises(UnreadableError, match="too_large"):
         sampled(save_video(numbered(3), tmp_path / "clip.mp4", rate=Fraction(1, 3000)))
