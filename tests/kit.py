@@ -149,7 +149,7 @@ def save_video(frames, path, rate=25, rotation=0, mirrored=False, codec="libx264
             stream.set_display_rotation(rotation, hflip=mirrored)
         for number, pixels in enumerate(frames):
             if number == 0:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
         container.mux(stream.encode())
     return path

@@ -90,11 +90,12 @@ class _Clip:
         self._container, self._stream = container, container.streams.best("video")
         if self._stream is None or self._stream.codec_context is None:
             raise UnreadableError("not_an_image")
-        self._stream.thread_type = "AUTO"
+        decoder = self._stream.codec_context
+        decoder.thread_type = "AUTO"
         self._start = self._stream.start_time or 0
         self.seeks_exactly = container.format.name.startswith(_FORMATS_WITH_EXACT_SEEKING)
         seconds = (container.duration or 0) / _MICROSECONDS_PER_SECOND
-        if seconds > MAX_SECONDS or self._stream.width * self._stream.height > MAX_PIXELS:
+        if seconds > MAX_SECONDS or decoder.width * decoder.height > MAX_PIXELS:
             raise UnreadableError("too_large")
 
     def decoded(self, seek_milliseconds: int | None = None) -> Iterator[tuple[int, Any]]:
