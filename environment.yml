@@ -9,7 +9,7 @@ dependencies:
   - python=3.12
   - detectron2=*=cpu*
   - mongodb
-  - av
+  - av>=19
   - charset-normalizer
   - dask-core
   - dask-jobqueue

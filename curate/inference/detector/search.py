@@ -17,7 +17,7 @@ from curate.inference.detector.views import SearchStart, View
 from curate.nets.runtimes.callable_network import Network
 
 _CANDIDATE_SCORE_SHARE = 0.4  # a candidate is inspected if it reaches this share of the detector's `min_score`
-# Most weak candidates are specks that no rule would keep. They are inspected only from this score on.
+# Most weak candidates are specks that the usual rules drop. They are inspected only from this score on.
 _MIN_SPECK_SCORE = 0.5
 _MAX_SPECK_WIDTH_PIXELS = MIN_USEFUL_WIDTH_PIXELS - 2  # since the inspection may widen a box
 _MIN_SURE_EAR_SCORE = 0.75  # to stop searching

@@ -22,6 +22,7 @@ _CLOSE_UP_HEIGHT_RANGE = (0.4, 0.92)  # of the ear, in window heights
 _TOO_CLOSE_HEIGHT_RANGE = (1.25, 2)
 _MAX_CUT_OFF_EAR_SHARE = 0.35
 _MIN_ASSUMED_EAR_HEIGHT = 0.08  # as a share of the photo's long side
+_COMMONEST_HEIGHT_PLACE = 2 / 3  # between the least ear height and the greatest, on a logarithmic scale
 
 # The other windows. Those that are aimed at neither a hard negative nor a face lie anywhere.
 _HARD_NEGATIVE_SHARE = 0.35
@@ -128,8 +129,8 @@ class Windows:
         """Aim at a box, and scale it to a random height within `ear_heights`."""
         # An ear that hair mostly hides says little about the size of the head.
         height = max(box[3] - box[1], _MIN_ASSUMED_EAR_HEIGHT * max(photo.pixels.shape))
-        low, high = np.log(self.ear_heights)
-        scale = np.exp(rng.triangular(low, (low + 2 * high) / 3, high)) / height
+        least, greatest = self.ear_heights
+        scale = least * (greatest / least) ** rng.triangular(0, _COMMONEST_HEIGHT_PLACE, 1) / height
         centre = (box[:2] + box[2:]) / 2
         return _Aim(photo, centre, scale, _trimmed(rng, photo, centre, height))
 
