@@ -9,7 +9,6 @@ dependencies:
   - python=3.12
   - detectron2=*=cpu*
   - mongodb
-  - av>=19
   - charset-normalizer
   - dask-core
   - dask-jobqueue
@@ -45,4 +44,5 @@ dependencies:
   - timm
   - torchvision
   - pip:
+      - av>=19  # conda-forge's build of it conflicts with detectron2's
       - pillow-heif  # not on conda-forge for this Python
