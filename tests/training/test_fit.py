@@ -109,9 +109,14 @@ def test_whatever_is_found_in_a_background_is_a_hard_negative(tmp_path):
     entry = TrainingSet(format="backgrounds", images="walls", validation=0)
     (photo,) = read_labelled(entry, tmp_path, partial(load_detector, None)).train
     assert (photo.ears, photo.faces, len(photo.hard_negatives)) == ([], [], 3)  # two ears and a face
-    batch = batch_of(Windows([[photo]], np.ones(1), size=128, ear_heights=(32, 32), background=0.5), 8)
+    batch = batch_of(Windows([[photo]], np.ones(1), size=128, ear_heights=(24, 40), background=0.5), 8)
     assert not batch["weights"].any()
     assert not batch["face_weights"].any()
+
+
+def test_a_detector_can_train_on_ears_of_one_height(photos):
+    batch = batch_of(Windows([photos], np.ones(1), size=128, ear_heights=(32, 32), background=0), 8)
+    assert batch["weights"].any()
 
 
 def sets_of(own_labels):
